@@ -1,0 +1,161 @@
+"""Binds arrays to an entry function: sizes from shapes, and seeded data for what is not given."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilepass import limits, sym
+from tilepass.errors import Error, unknown
+from tilepass.ir.attributes import map_sizes
+from tilepass.ir.nodes import Function, Module, Value
+from tilepass.ir.rewriter import Rewriter
+from tilepass.ir.types import Array, DType, shape_text
+from tilepass.plugin import Call
+
+
+def signature(entry: Function) -> list[str]:
+    """The names of the arguments, arrays and integers, in the order of a call."""
+    return list(entry.get("signature", parameters(entry)))
+
+
+def parameters(entry: Function) -> dict[str, Value]:
+    return {value.name or f"arg{n}": value for n, value in enumerate(entry.parameters)}
+
+
+def fix_sizes(module: Module, sizes: Mapping[str, int]) -> None:
+    """Make sizes of the entry function static."""
+    entry, rewriter = module.entry, Rewriter(module)
+    fixed = dict(entry.get("fixed", {}))
+    for name, value in sizes.items():
+        if name not in entry.size_names and fixed.get(name) != value:
+            if name in fixed:
+                raise Error(f"the size '{name}' is fixed at {fixed[name]} already", entry.location)
+            raise unknown("size", name, entry.size_names, entry.location)
+        signed = sym.symbol(name) in entry.get("ints", ())
+        if not isinstance(value, int | np.integer) or not -(2**63) * signed <= value < 2**63:
+            raise Error(f"the size '{name}' cannot be {value!r}", hint="give a whole number from 0")
+    if sizes := {name: int(value) for name, value in sizes.items()}:
+        rewriter.substitute(entry.body, sizes)
+        kept = {
+            key: [s for s in entry[key] if s.name not in sizes]
+            for key in ("sizes", "ints")
+            if key in entry.attributes
+        }
+        rewriter.set_attributes(entry, **kept, fixed=fixed | sizes)
+        entry.attributes = map_sizes(entry.attributes, lambda size: sym.substitute(size, sizes))
+
+
+def name_arguments(
+    entry: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A Python call's arguments, by name."""
+    names = signature(entry)
+    given = dict(zip(names, args, strict=False))
+    missing = [
+        n for n in names if n not in given and n not in kwargs and n not in entry.get("fixed", {})
+    ]
+    if len(args) > len(names) or missing or given.keys() & kwargs.keys():
+        raise Error(
+            f"{entry.name} takes the arguments ({', '.join(names)}), each once", entry.location
+        )
+    return given | dict(kwargs)
+
+
+def bind(
+    entry: Function,
+    given: Mapping[str, Any],
+    sizes: Mapping[str, int] | None = None,
+    seed: int = 0,
+    timing_only: bool = False,
+) -> Call:
+    """A call with the `given` arguments, and random ones for the rest."""
+    wanted, known = parameters(entry), dict(entry.get("fixed", {}))
+    arrays: dict[str, Array] = {}
+    for name, value in itertools.chain((sizes or {}).items(), given.items()):
+        if name in wanted:
+            arrays[name] = _checked_array(name, value, wanted[name], known, entry)
+        elif name not in entry.size_names and name not in known:
+            raise unknown("argument", name, [*wanted, *entry.size_names], entry.location)
+        elif np.ndim(value) or np.asarray(value).dtype.kind not in "iub":
+            raise Error(f"'{name}' must be an integer of 64 bits, not {value!r}", entry.location)
+        elif known.setdefault(name, int(value)) != value:
+            raise Error(
+                f"'{name}' is {known[name]} already, so it cannot be {value}", entry.location
+            )
+    for size in entry.get("sizes", ()):
+        if size.name not in known:
+            hint = f"give --size {size.name}=N, or an --input that has it"
+            raise Error(f"the size '{size.name}' has no value", entry.location, hint)
+        if known[size.name] < 0 and size not in entry.get("ints", ()):
+            raise Error(f"the size '{size.name}' cannot be negative", entry.location)
+    shapes = {n: tuple(sym.evaluate(size, known) for size in v.shape) for n, v in wanted.items()}
+    for name, array in arrays.items():
+        if array.shape != shapes[name]:
+            raise _wrong_shape(name, array, wanted[name], known, entry)
+    total = sum(
+        math.prod(max(n, 1) for n in shapes[name]) * v.dtype.size for name, v in wanted.items()
+    )
+    if total > (2**62 if timing_only else limits.ARRAY_BYTES):
+        message = f"the inputs take {total:,} bytes; the limit is {limits.ARRAY_BYTES:,}"
+        raise Error(message, entry.location, "use smaller sizes, or --timing-only")
+    for position, (name, value) in enumerate(wanted.items()):
+        if name not in arrays and timing_only:
+            arrays[name] = np.broadcast_to(np.zeros((), value.dtype.numpy), shapes[name])
+        elif name not in arrays:
+            arrays[name] = random_array(value.dtype, shapes[name], (seed, position))
+    _refuse_overlap(entry, {name: arrays[name] for name in wanted})
+    return Call([arrays[name] for name in wanted], known, timing_only=timing_only)
+
+
+def random_array(dtype: DType, shape: Sequence[int], seed: Any) -> Array:
+    """Normal floats, fair bools, and integers from 0 to 7, which can serve as indices."""
+    generator = np.random.default_rng(seed)
+    if dtype.is_float:
+        return generator.standard_normal(shape, np.float32).astype(dtype.numpy, copy=False)
+    return generator.integers(0, 8 if dtype.is_integer else 2, shape, np.uint8).astype(dtype.numpy)
+
+
+def _checked_array(
+    name: str, value: Any, parameter: Value, known: dict[str, int], entry: Function
+) -> Array:
+    if not isinstance(value, np.ndarray | np.generic):
+        hint = f"pass np.asarray({name}, np.{parameter.dtype.numpy_name})"
+        raise Error(
+            f"'{name}' must be an array, not a {type(value).__name__}", entry.location, hint
+        )
+    array = np.asarray(value)
+    if array.dtype.name != parameter.dtype.numpy_name:
+        message = f"'{name}' must be {parameter.type}, but its elements are {array.dtype.name}"
+        raise Error(
+            message, entry.location, f"convert it with .astype('{parameter.dtype.numpy_name}')"
+        )
+    if array.ndim != len(parameter.shape):
+        raise _wrong_shape(name, array, parameter, known, entry)
+    for size, extent in zip(parameter.shape, array.shape, strict=True):
+        if isinstance(size, sym.Symbol):
+            known.setdefault(size.name, extent)
+    return array
+
+
+def _wrong_shape(
+    name: str, array: Array, parameter: Value, known: Mapping[str, int], entry: Function
+) -> Error:
+    names = sorted({n for size in parameter.shape for n in sym.free(size)} & known.keys())
+    where = " with " + ", ".join(f"{n}={known[n]}" for n in names) if names else ""
+    message = (
+        f"'{name}' must be {parameter.type}{where}, but its shape is {shape_text(array.shape)}"
+    )
+    return Error(message, entry.location)
+
+
+def _refuse_overlap(entry: Function, arrays: Mapping[str, Array]) -> None:
+    for written in (list(arrays)[position] for position in entry.get("updates", ())):
+        for name, array in arrays.items():
+            if name != written and np.shares_memory(arrays[written], array):
+                message = f"'{written}' is written and overlaps '{name}'"
+                raise Error(message, entry.location, "pass a copy of one")

@@ -1,0 +1,154 @@
+"""A compiled program: call it, check it, or write its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tilepass.calls import bind, name_arguments, parameters, signature
+from tilepass.compare import difference
+from tilepass.context import Context
+from tilepass.errors import CheckError, Error
+from tilepass.files import write_files
+from tilepass.ir.nodes import Module
+from tilepass.ir.types import Array
+from tilepass.plugin import Call, Outcome, Program
+from tilepass.runner import blaming
+
+
+def execute(
+    run: Callable[[Call], Outcome], module: Module, call: Call
+) -> tuple[Outcome, list[Array]]:
+    """Run on copies of what is written. Gives the results, then the updated arguments."""
+    updates = module.entry.get("updates", ())
+    arrays = (
+        call.arrays
+        if call.timing_only
+        else [
+            np.array(
+                array, array.dtype.newbyteorder("="), order="C", copy=position in updates or None
+            )
+            for position, array in enumerate(call.arrays)
+        ]
+    )
+    with np.errstate(all="ignore"):
+        outcome = run(attrs.evolve(call, arrays=arrays))
+    return outcome, [*outcome.results, *(arrays[position] for position in updates)]
+
+
+def first_difference(
+    context: Context, actual: Sequence[Array], expected: Sequence[Any]
+) -> str | None:
+    """Which of the outputs that `execute` gives is wrong, and how."""
+    entry = context.module.entry
+    if len(actual) != len(expected):
+        return f"there are {len(actual)} outputs, not {len(expected)}"
+    updated = [f"'{list(parameters(entry))[position]}'" for position in entry.get("updates", ())]
+    names = [*(f"out{n}" for n in range(len(actual) - len(updated))), *updated]
+    for name, got, wanted in zip(names, actual, expected, strict=True):
+        if how := difference(got, wanted, context.config.check):
+            return f"{name}: {how}"
+    return None
+
+
+class Compiled:
+    """What `compile` gives. `report` is the JSON object of the command line, kept up to date."""
+
+    def __init__(
+        self,
+        program: Program,
+        context: Context,
+        engine: str,
+        passes: list[dict[str, Any]],
+        source: Callable[[], Module],
+    ) -> None:
+        self.module, self.context, self.engine = program.module, context, engine
+        self._oracle, self._source = program.oracle, source
+        self._loaded: dict[str, Callable[[Call], Outcome]] = {}
+        kernels = [f for f in self.module.functions.values() if "core" in f.attributes]
+        self.report: dict[str, Any] = {
+            "target": context.target.name,
+            "passes": passes,
+            "kernels": [
+                {"name": f.name, "core": f["core"], "memory": f.get("memory", {})} for f in kernels
+            ],
+            "files": [],
+        }
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run on arrays, as the kernel itself would be called."""
+        entry = self.module.entry
+        call = bind(entry, name_arguments(entry, args, kwargs))
+        written = [call.arrays[position] for position in entry.get("updates", ())]
+        if not all(array.flags.writeable for array in written):
+            raise Error(f"{entry.name} writes into an argument that is read-only", entry.location)
+        outcome, outputs = self.run(call)
+        for array, new in zip(written, outputs[len(outcome.results) :], strict=True):
+            array[...] = new
+        if len(outcome.results) > 1 or entry.get("returns_tuple"):
+            return tuple(outcome.results)
+        return outcome.results[0] if outcome.results else None
+
+    def run(self, call: Call, engine: str | None = None) -> tuple[Outcome, list[Array]]:
+        """Run without touching the call's arrays. Gives the results, then the updated arguments."""
+        name = engine or self.engine
+        with blaming(f"the engine '{name}'"):
+            if name not in self._loaded:
+                self._loaded[name] = self.context.prepare("engines", name).load(
+                    self.module, self.context
+                )
+            outcome, outputs = execute(self._loaded[name], self.module, call)
+        self.report.update(outcome.report)
+        return outcome, outputs
+
+    def expected(self, call: Call) -> Sequence[Any]:
+        """The outputs of the source itself: the Python function, or else the IR before any pass."""
+        if self._oracle is None:
+            module = self._source()
+            context = attrs.evolve(self.context, module=module)
+            return execute(
+                context.prepare("engines", "reference").load(module, context), module, call
+            )[1]
+        entry = self.module.entry
+        arrays = [np.array(array, array.dtype.newbyteorder("=")) for array in call.arrays]
+        given: Mapping[str, Any] = {
+            **call.sizes,
+            **dict(zip(parameters(entry), arrays, strict=True)),
+        }
+        try:
+            with np.errstate(all="ignore"):
+                returned = self._oracle(*(given[name] for name in signature(entry)))
+        except Exception as error:
+            message = (
+                f"{entry.name} itself fails on these arguments: {type(error).__name__}: {error}"
+            )
+            raise Error(message, entry.location) from error
+        results = (
+            ()
+            if returned is None
+            else returned
+            if isinstance(returned, tuple | list)
+            else (returned,)
+        )
+        return [*results, *(arrays[position] for position in entry.get("updates", ()))]
+
+    def check(self, call: Call, outputs: Sequence[Array]) -> None:
+        """Raise `CheckError` unless `outputs`, from `run`, are the expected ones."""
+        if how := first_difference(self.context, outputs, self.expected(call)):
+            hint = "--check-each names the pass that changed it"
+            raise CheckError(f"wrong result in {how}", self.module.entry.location, hint)
+
+    def emit(self, backend: str = "pto") -> Mapping[str, str | bytes]:
+        """The files of a back end, by relative path."""
+        with blaming(f"the back end '{backend}'"):
+            return self.context.prepare("backends", backend).emit(self.module, self.context)  # type: ignore[no-any-return]
+
+    def write(self, folder: str | Path, backend: str = "pto") -> list[Path]:
+        """Write the files of a back end into `folder`."""
+        paths = write_files({Path(folder, name): data for name, data in self.emit(backend).items()})
+        self.report["files"] = list(map(str, paths))
+        return paths

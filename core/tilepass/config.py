@@ -1,0 +1,117 @@
+"""The schema of `tilepass.toml`. Pipelines and profiles use the same tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+from attrs import validators
+
+from tilepass.errors import Error
+from tilepass.settings import read_toml, structure
+
+Options = dict[str, Any]
+
+
+@attrs.frozen
+class Step:
+    """One run of a pass: its bare name, or a table."""
+
+    name: str = attrs.field(metadata={"key": "pass"})
+    options: Options = attrs.field(factory=dict)
+
+    @staticmethod
+    def from_shorthand(value: Any) -> Any:
+        return {"pass": value} if isinstance(value, str) else value
+
+
+@attrs.frozen
+class Insertion(Step):
+    """A step, and its place: beside the first run of a pass, or at either end of a stage."""
+
+    after: str | None = None
+    before: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if (self.after is None) == (self.before is None):
+            raise Error("give one of 'after' and 'before', with the name of a pass or a stage")
+
+
+@attrs.frozen
+class PipelineEdit:
+    """The `[pipeline]` table."""
+
+    extends: str | None = None
+    passes: tuple[Step, ...] | None = None
+    stages: dict[str, tuple[Step, ...]] | None = None
+    disable: tuple[str, ...] = ()
+    insert: tuple[Insertion, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        if sum(start is not None for start in (self.extends, self.passes, self.stages)) > 1:
+            raise Error("give only one of 'extends', 'passes' and 'stages'")
+
+
+@attrs.frozen(kw_only=True)
+class Layer:
+    """What a pipeline file, a profile or a user says about passes. Later layers win."""
+
+    pipeline: PipelineEdit = PipelineEdit()
+    passes: dict[str, Options] = attrs.field(factory=dict)
+
+
+@attrs.frozen
+class PluginSettings:
+    """The `[plugins]` table."""
+
+    paths: tuple[str, ...] = ()
+    disable: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Tolerances:
+    """The `[check]` table: the relative tolerance of each float type."""
+
+    f32: float = attrs.field(default=3e-4, validator=validators.ge(0))
+    f16: float = attrs.field(default=1e-2, validator=validators.ge(0))
+    bf16: float = attrs.field(default=3e-2, validator=validators.ge(0))
+
+
+@attrs.frozen(kw_only=True)
+class Config(Layer):
+    """A whole configuration."""
+
+    summary: str = ""
+    target: str | None = None
+    cores: int | None = attrs.field(default=None, validator=validators.optional(validators.ge(1)))
+    debug: bool = False
+    plugins: PluginSettings = PluginSettings()
+    instruments: dict[str, Options] = attrs.field(factory=dict)
+    check: Tolerances = Tolerances()
+    targets: dict[str, Layer] = attrs.field(factory=dict)
+    path: Path | None = attrs.field(default=None, init=False)
+    """The file that it came from."""
+
+    @property
+    def folder(self) -> Path:
+        """What its paths are relative to."""
+        return self.path.parent if self.path else Path()
+
+
+def load_config(source: str | Path | Mapping[str, Any] | None = None) -> Config:
+    """Read a file or a ready table. With neither, look in the current folder."""
+    if isinstance(source, Mapping):
+        return structure(dict(source), Config)
+    found = (path for path in map(Path, ("tilepass.toml", "pyproject.toml")) if path.is_file())
+    path = next(found, None) if source is None else Path(source)
+    if path is None:
+        return Config()
+    data = read_toml(path)
+    keys = ("tool", "tilepass") if path.name == "pyproject.toml" else ()
+    for key in keys:
+        data = data.get(key, {}) if isinstance(data, dict) else data
+    config = structure(data, Config, path, *keys)
+    object.__setattr__(config, "path", path)
+    return config

@@ -1,0 +1,82 @@
+"""What passes, engines and back ends are handed beside the module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import attrs
+
+from tilepass.config import Config
+from tilepass.errors import Error, Location
+from tilepass.ir.nodes import Module
+from tilepass.ir.rewriter import Rewriter
+from tilepass.plugin import Call
+from tilepass.registry import Plugins
+from tilepass.target import Target
+
+T = TypeVar("T")
+Unit = TypeVar("Unit", bound=Hashable)
+
+
+@attrs.frozen
+class Remark:
+    """Why a pass chose or declined something."""
+
+    source: str
+    message: str
+    location: Location | None = None
+    is_warning: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.location}: " * (self.location is not None) + f"{self.source}: {self.message}"
+
+
+@attrs.define(eq=False)
+class Context:
+    """The surroundings of one module."""
+
+    module: Module
+    plugins: Plugins
+    config: Config
+    _target: Target
+    sample: Call | None = None
+    """Arguments on which instruments can run the program."""
+    log: Callable[..., None] = lambda event, **fields: None
+    """`log(event, **fields)`; silent unless logs are asked for."""
+    remarks: list[Remark] = attrs.field(factory=list, init=False)
+    rewriter: Rewriter = attrs.field(init=False)
+    current_pass: str = attrs.field(default="", init=False)
+    _analyses: dict[Any, Any] = attrs.field(factory=dict, init=False)
+    _analysed_version: int = attrs.field(default=-1, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.rewriter = Rewriter(self.module)
+
+    @property
+    def target(self) -> Target:
+        """The SoC. Once a pass has read it, the module names it as the target that it needs."""
+        if self.current_pass and "target" not in self.module.attributes:
+            self.module.attributes = {**self.module.attributes, "target": self._target.name}
+        return self._target
+
+    def analysis(self, analyse: Callable[[Unit], T], unit: Unit) -> T:
+        """`analyse(unit)`, computed once until the module is next edited."""
+        if self._analysed_version != self.module.version:
+            self._analyses, self._analysed_version = {}, self.module.version
+        if (analyse, unit) not in self._analyses:
+            self._analyses[analyse, unit] = analyse(unit)
+        return self._analyses[analyse, unit]  # type: ignore[no-any-return]
+
+    def remark(self, message: str, location: Location | None = None, warn: bool = False) -> None:
+        """Explain a decision. `--explain` shows it; a warning is always shown."""
+        self.remarks.append(Remark(self.current_pass, message, location, warn))
+        self.log("remark", source=self.current_pass, message=message)
+
+    def prepare(self, kind: str, name: str) -> Any:
+        """The engine or back end `name`, if the module is ready for it."""
+        plugin = self.plugins.get(kind, name)
+        if missing := sorted(set(plugin.requires) - self.module.properties):
+            hint = "run the whole pipeline" + ", or use --engine reference" * (kind == "engines")
+            raise Error(f"'{name}' needs a program that is '{missing[0]}'", hint=hint)
+        return plugin()

@@ -1,0 +1,97 @@
+# mypy: disable-error-code="empty-body"
+"""Every hook. An implementation names only the arguments that it needs.
+
+The classes and dialects that a plugin's module defines are found without a hook.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from tilepass.context import Context
+    from tilepass.ir.definitions import Dialect
+    from tilepass.ir.nodes import Module
+    from tilepass.plugin import Backend, Engine, Frontend, Instrument, Pass
+
+PLUGIN_API = 1
+"""The version of the plugin interface. A module that needs a later one sets `TILEPASS_API`."""
+
+hookspec = pluggy.HookspecMarker("tilepass")
+hookimpl = pluggy.HookimplMarker("tilepass")
+
+
+@hookspec
+def tilepass_passes() -> Iterable[type[Pass]]:
+    """Passes."""
+
+
+@hookspec
+def tilepass_frontends() -> Iterable[type[Frontend]]:
+    """Front ends."""
+
+
+@hookspec
+def tilepass_engines() -> Iterable[type[Engine]]:
+    """Engines."""
+
+
+@hookspec
+def tilepass_backends() -> Iterable[type[Backend]]:
+    """Back ends."""
+
+
+@hookspec
+def tilepass_instruments() -> Iterable[type[Instrument]]:
+    """Instruments. One runs only when a flag or the configuration names it."""
+
+
+@hookspec
+def tilepass_dialects() -> Iterable[Dialect]:
+    """Sets of operations."""
+
+
+@hookspec
+def tilepass_targets() -> Iterable[Path]:
+    """Profiles: TOML files, each named as its target."""
+
+
+@hookspec
+def tilepass_pipelines() -> Iterable[Path]:
+    """Pipelines: TOML files, each named as its pipeline."""
+
+
+@hookspec
+def tilepass_commands() -> Iterable[Callable[..., None]]:
+    """Subcommands: typer functions, each named as its command."""
+
+
+@hookspec
+def tilepass_profile_formats() -> Iterable[Callable[[Path], dict[str, Any]]]:
+    """Readers of other profile formats, each named as its suffix, that give a profile's tables."""
+
+
+@hookspec
+def tilepass_before_pipeline(passes: list[Pass], module: Module, context: Context) -> None:
+    """The pipeline is about to start."""
+
+
+@hookspec
+def tilepass_before_pass(step: Pass, module: Module, context: Context) -> None:
+    """A pass is about to run."""
+
+
+@hookspec
+def tilepass_after_pass(
+    step: Pass, module: Module, context: Context, seconds: float, changed: bool
+) -> None:
+    """A pass has run."""
+
+
+@hookspec
+def tilepass_after_pipeline(module: Module, context: Context, error: BaseException | None) -> None:
+    """The pipeline has ended, with `error` if it failed."""

@@ -1,0 +1,1 @@
+"""The one IR that all four forms share."""

@@ -1,0 +1,89 @@
+"""The operation table: each operation is defined once, in a dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import attrs
+
+from tilepass.errors import Error
+from tilepass.ir.attributes import Attributes
+from tilepass.ir.nodes import Block, Module, Operation
+from tilepass.ir.types import Type
+from tilepass.sym import Size
+
+T = TypeVar("T")
+
+
+class Frame(Protocol):
+    """What an engine offers to an operation's NumPy meaning."""
+
+    module: Module
+
+    def size(self, size: Size) -> int:
+        """The present value of a size."""
+
+    def sizes(self, sizes: Iterable[Size]) -> tuple[int, ...]:
+        """The present values of several."""
+
+    def run(self, block: Block, arguments: Sequence[Any] = ()) -> Sequence[Any]:
+        """Run one of the operation's regions, and give what it yields."""
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class OpDef:
+    """Everything that is known of one kind of operation."""
+
+    name: str
+    dialect: str
+    summary: str = ""
+    operands: int | tuple[int, int | None] = 0
+    """How many: exactly, or (least, most)."""
+    results: int | None = 1
+    """None for any number."""
+    regions: int = 0
+    attributes: Mapping[str, str] = attrs.field(factory=dict)
+    """Name to kind: int, size, number, bool, str, symbol, dict or any. `[]` after a kind makes
+    it a list, and a last `?` optional. Passes may add attributes of their own."""
+    pure: bool = True
+    """It has no effect but its results, so it can be removed, merged or moved."""
+    is_terminator: bool = False
+    infer: Callable[[Sequence[Any], Attributes], Type] | None = None
+    """The result's type from the operands' types and the attributes. Raises `Error`."""
+    verify: Callable[[Operation], None] | None = None
+    """Raises `Error` if the operation is ill formed."""
+    binds: Callable[[Operation], Iterable[str]] | None = None
+    """The size variables that exist inside the operation."""
+    meaning: Callable[..., Any] | None = None
+    """`meaning(op, frame, *arrays)` computes it in NumPy."""
+    traits: tuple[object, ...] = ()
+    """What dialects, passes and back ends want to know besides, each found by its class."""
+
+    def trait(self, kind: type[T]) -> T | None:
+        for trait in self.traits:
+            if isinstance(trait, kind):
+                return trait
+        return None
+
+    def __repr__(self) -> str:
+        return f"<operation {self.name}>"
+
+
+@attrs.frozen(eq=False)
+class Dialect:
+    """A named set of operations."""
+
+    name: str
+    summary: str = ""
+    operations: dict[str, OpDef] = attrs.field(factory=dict, init=False)
+
+    def define(self, name: str, summary: str = "", **fields: Any) -> OpDef:
+        """Add an operation; `fields` are those of `OpDef`."""
+        if name in self.operations:
+            raise Error(f"the dialect '{self.name}' defines '{name}' twice")
+        self.operations[name] = OpDef(name=name, dialect=self.name, summary=summary, **fields)
+        return self.operations[name]
+
+    def __getitem__(self, name: str) -> OpDef:
+        return self.operations[name]

@@ -1,0 +1,204 @@
+"""Values, operations, blocks, functions and modules. Read them freely; edit through a `Rewriter`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from tilepass.errors import Error, Location
+from tilepass.ir.types import Array, BufferType, DType, Shape, Type
+
+if TYPE_CHECKING:
+    from tilepass.ir.attributes import Attributes
+    from tilepass.ir.definitions import OpDef
+
+
+@attrs.define(eq=False, repr=False, weakref_slot=False, on_setattr=attrs.setters.NO_OP)
+class Value:
+    """The result of an operation, or an argument of a block."""
+
+    type: Type
+    producer: Operation | None = None
+    name: str = ""
+    """A function's parameter has a name."""
+    users: dict[Operation, None] = attrs.field(factory=dict, init=False)
+    """The operations that use it, as an ordered set."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def buffer(self) -> BufferType:
+        """Its type, where only a buffer will do."""
+        if not isinstance(self.type, BufferType):
+            raise Error(f"expected a buffer, not the tensor {self.type}")
+        return self.type
+
+    def made_by(self, *definitions: OpDef) -> Operation | None:
+        """Its producer, if that is one of these operations."""
+        op = self.producer
+        return op if op is not None and op.definition in definitions else None
+
+    def __repr__(self) -> str:
+        return f"<%{self.name or (self.producer.name if self.producer else '')}: {self.type}>"
+
+
+@attrs.define(eq=False, repr=False, weakref_slot=False, on_setattr=attrs.setters.NO_OP)
+class Operation:
+    """One step of a program. `op["axis"]` reads an attribute."""
+
+    definition: OpDef
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+    attributes: Attributes
+    regions: tuple[Block, ...]
+    location: Location | None
+    block: Block | None = None
+    """None once the operation is erased."""
+    previous: Operation | None = None
+    next: Operation | None = None
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    @property
+    def parent(self) -> Operation | None:
+        """The operation whose region holds this one."""
+        return self.block.owner if self.block else None
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.attributes.get(attribute, default)
+
+    def walk(self) -> Iterator[Operation]:
+        """This operation, then all those inside it."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.location}>"
+
+
+class Block:
+    """A region: arguments and a list of operations, which may end in `yield` or `return`."""
+
+    __slots__ = ("arguments", "first", "last", "owner")
+
+    def __init__(self, arguments: Iterable[Type | Value] = ()) -> None:
+        self.arguments = tuple(a if isinstance(a, Value) else Value(a) for a in arguments)
+        self.first: Operation | None = None
+        self.last: Operation | None = None
+        self.owner: Operation | None = None
+
+    @property
+    def terminator(self) -> Operation | None:
+        return self.last if self.last and self.last.definition.is_terminator else None
+
+    @property
+    def yielded(self) -> tuple[Value, ...]:
+        """What the block yields or returns."""
+        end = self.terminator
+        return end.operands if end else ()
+
+    def __iter__(self) -> Iterator[Operation]:
+        """The operations as they are now. One that is erased meanwhile is skipped."""
+        ops, op = [], self.first
+        while op is not None:
+            ops.append(op)
+            op = op.next
+        return (op for op in ops if op.block is self)
+
+    def __reversed__(self) -> Iterator[Operation]:
+        return (op for op in reversed(list(self)) if op.block is self)
+
+    def walk(self) -> Iterator[Operation]:
+        """Every operation at any depth, each before those inside it."""
+        for op in self:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
+class Function:
+    """A named block. Its attributes declare the variables that its sizes may use.
+
+    `sizes` are given by the caller, and are not negative unless `ints` lists them too. `limits`
+    maps some of them to [least] or [least, most]. `tiling` maps further names to sizes, in order.
+    `indices` differ between the cores that run it.
+    """
+
+    name: str
+    body: Block
+    attributes: Attributes = attrs.field(factory=dict)
+    location: Location | None = None
+
+    @property
+    def parameters(self) -> tuple[Value, ...]:
+        return self.body.arguments
+
+    @property
+    def size_names(self) -> list[str]:
+        return [size.name for size in self.get("sizes", ())]
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.attributes.get(attribute, default)
+
+    def walk(self) -> Iterator[Operation]:
+        return self.body.walk()
+
+    def __repr__(self) -> str:
+        return f"<func @{self.name}>"
+
+
+@attrs.frozen(eq=False)
+class Constant:
+    """An array that a program closes over. An external one is stored beside IR text, not in it."""
+
+    array: Array
+    external: bool = False
+
+
+@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
+class Module:
+    """A whole program."""
+
+    entry_name: str
+    functions: dict[str, Function] = attrs.field(factory=dict)
+    constants: dict[str, Constant] = attrs.field(factory=dict)
+    properties: frozenset[str] = frozenset()
+    """What holds of the program now, as the passes declare it."""
+    attributes: Attributes = attrs.field(factory=dict)
+    version: int = 0
+    """Grows with every edit."""
+
+    @property
+    def entry(self) -> Function:
+        return self.functions[self.entry_name]
+
+    def walk(self) -> Iterator[Operation]:
+        for function in list(self.functions.values()):
+            yield from function.walk()
+
+    def __str__(self) -> str:
+        from tilepass.text.printer import print_module
+
+        return print_module(self)

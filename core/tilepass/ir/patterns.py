@@ -1,0 +1,70 @@
+"""Peephole rewriting: small rules, run by one engine until none applies."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from tilepass.errors import InternalError
+from tilepass.ir.definitions import OpDef
+from tilepass.ir.nodes import Operation, Value
+from tilepass.ir.rewriter import Builder, Rewriter
+from tilepass.ir.structure import has_effects
+
+Rule: TypeAlias = Callable[[Operation, Builder], Value | Sequence[Value] | None]
+
+
+@attrs.frozen
+class Pattern:
+    """A rule, and the operations that it looks at."""
+
+    definitions: tuple[OpDef, ...]
+    rule: Rule
+
+
+def pattern(*definitions: OpDef) -> Callable[[Rule], Pattern]:
+    """Make a pattern of `rule(op, builder)`, which gives what replaces `op`, or None."""
+    return lambda rule: Pattern(definitions, rule)
+
+
+def apply_patterns(rewriter: Rewriter, patterns: Iterable[Pattern], step_limit: int = 200) -> None:
+    """Rewrite until no pattern applies, erasing what becomes unused.
+
+    Patterns that need more than `step_limit` rewrites for each operation are taken to loop.
+    """
+    rules: dict[OpDef, list[Rule]] = {}
+    for each in patterns:
+        for definition in each.definitions:
+            rules.setdefault(definition, []).append(each.rule)
+    queue = deque(rewriter.module.walk())
+    waiting, steps = set(queue), step_limit * (len(queue) + 10)
+
+    def revisit(op: Operation) -> None:
+        if op not in waiting:
+            waiting.add(op)
+            queue.append(op)
+
+    watched = Rewriter(rewriter.module, revisit)
+    while queue:
+        op = queue.popleft()
+        waiting.remove(op)
+        if op.block is None:
+            continue
+        if op.results and not any([r.users for r in op.results]) and not has_effects(op):
+            watched.erase(op)
+            continue
+        for rule in rules.get(op.definition, ()):
+            replacement = rule(op, watched.before(op))
+            if replacement is not None:
+                watched.replace(op, replacement)
+                if (steps := steps - 1) < 0:
+                    raise InternalError(
+                        f"the patterns do not settle: '{rule.__name__}' still rewrites '{op.name}'",
+                        op.location,
+                        "look for two patterns that undo each other",
+                    )
+            if op.block is None:
+                break

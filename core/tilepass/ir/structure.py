@@ -1,0 +1,107 @@
+"""The structural operations, which are all that the core knows: loop, if, call, yield, return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tilepass import sym
+from tilepass.errors import Error
+from tilepass.ir.definitions import Dialect
+from tilepass.ir.nodes import Block, Function, Operation, Value
+from tilepass.ir.types import Type, same_type
+
+CORE = Dialect("core")
+
+
+def expect_types(what: str, values: Sequence[Value], expected: Sequence[Type]) -> None:
+    found = [value.type for value in values]
+    if len(found) != len(expected) or not all(map(same_type, found, expected)):
+        raise Error(
+            f"{what} should be ({', '.join(map(str, expected))}), "
+            f"not ({', '.join(map(str, found))})"
+        )
+
+
+def _verify_loop(op: Operation) -> None:
+    if op["step"] == 0:
+        raise Error("a loop's step must not be zero")
+    carried, (body,) = [value.type for value in op.operands], op.regions
+    expect_types("the loop's arguments", body.arguments, carried)
+    expect_types("what the loop yields", body.yielded, carried)
+    expect_types("the loop's results", op.results, carried)
+
+
+def _verify_if(op: Operation) -> None:
+    for branch in op.regions:
+        expect_types("a branch's arguments", branch.arguments, ())
+        expect_types("what a branch yields", branch.yielded, [r.type for r in op.results])
+
+
+LOOP = CORE.define(
+    "loop",
+    "`for index in range(start, stop, step)`. The operands are carried between iterations.",
+    operands=(0, None),
+    results=None,
+    regions=1,
+    attributes={"index": "symbol", "start": "size", "stop": "size", "step": "size"},
+    verify=_verify_loop,
+    binds=lambda op: (op["index"].name,),
+)
+IF = CORE.define(
+    "if",
+    "The first region if `condition` is not zero, else the second.",
+    results=None,
+    regions=2,
+    attributes={"condition": "size"},
+    verify=_verify_if,
+)
+CALL = CORE.define(
+    "call",
+    "Call `callee`; `sizes` gives a value for each of its sizes.",
+    operands=(0, None),
+    results=None,
+    pure=False,
+    attributes={"callee": "str", "sizes": "size[]"},
+)
+YIELD, RETURN = (
+    CORE.define(name, summary, operands=(0, None), results=0, is_terminator=True)
+    for name, summary in (("yield", "End a region."), ("return", "End a function."))
+)
+
+
+def has_effects(op: Operation) -> bool:
+    """Whether `op`, or anything inside it, does more than compute results."""
+    if not op.regions:
+        return not op.definition.pure
+    return any(not inner.definition.pure for inner in op.walk())
+
+
+def function_facts(function: Function) -> sym.Facts:
+    """What is known of the sizes throughout `function`."""
+    signed = function.get("ints", ())
+    ranges: dict[str, tuple[sym.Size | None, sym.Size | None]] = {
+        size.name: (None if size in signed else 0, None) for size in function.get("sizes", ())
+    }
+    for name, (low, *high) in function.get("limits", {}).items():
+        ranges[name] = (low, high[0] if high else None)
+    ranges |= {name: (size, size) for name, size in function.get("tiling", {}).items()}
+    ranges |= {index.name: (0, None) for index in function.get("indices", ())}
+    return sym.Facts(ranges)
+
+
+def region_facts(op: Operation, region: Block, facts: sym.Facts) -> sym.Facts:
+    """What is known inside a region of `op`, given `facts` outside it."""
+    if op.definition is LOOP:
+        return facts.in_loop(op["index"].name, op["start"], op["stop"], op["step"])
+    if op.definition is IF:
+        taken = region is op.regions[0]
+        return facts.assuming(op["condition"] if taken else sym.logical_not(op["condition"]))
+    return facts
+
+
+def walk_with_facts(block: Block, facts: sym.Facts) -> Iterator[tuple[Operation, sym.Facts]]:
+    """Every operation at any depth, with what is known of the sizes where it stands."""
+    for op in block:
+        yield op, facts
+        for region in op.regions:
+            yield from walk_with_facts(region, region_facts(op, region, facts))

@@ -1,0 +1,15 @@
+"""The stated limits. Past one, input is refused before it can exhaust time or memory."""
+
+FILE_BYTES = 256 << 20
+"""A `.tile` file."""
+SETTINGS_BYTES = 1 << 20
+"""A configuration, a pipeline or a profile."""
+NESTING = 64
+"""Regions inside regions."""
+RANK = 16
+EXPRESSION_DEPTH = 64
+"""Brackets and operators inside one another, in a size or an attribute."""
+DIGITS = 40
+"""The length of a number in IR text."""
+ARRAY_BYTES = 8 << 30
+"""All the arrays that an engine holds for one run."""

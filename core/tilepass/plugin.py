@@ -1,0 +1,114 @@
+"""The kinds of plugin that are classes. Each is an attrs class whose fields are its options."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
+
+from tilepass.ir.nodes import Module
+from tilepass.ir.patterns import Pattern, apply_patterns
+from tilepass.ir.types import Array
+
+if TYPE_CHECKING:
+    from tilepass.context import Context
+
+
+class Plugin:
+    """Something with a public name. The first line of its docstring is its summary."""
+
+    name: ClassVar[str]
+
+
+class Pass(Plugin, ABC):
+    """A transformation of a module, and its contract in properties."""
+
+    requires: ClassVar[Iterable[str]] = ()
+    provides: ClassVar[Iterable[str]] = ()
+    invalidates: ClassVar[Iterable[str]] = ()
+
+    @abstractmethod
+    def run(self, module: Module, context: Context) -> None:
+        """Edit `module` through `context.rewriter`."""
+
+
+class PatternPass(Pass):
+    """A pass that applies its `patterns` until none matches."""
+
+    patterns: ClassVar[Iterable[Pattern]]
+
+    def run(self, module: Module, context: Context) -> None:
+        apply_patterns(context.rewriter, self.patterns)
+
+
+class Instrument(Plugin):
+    """Watches a pipeline: its methods implement the hooks around passes."""
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """What a front end makes of a source."""
+
+    module: Module
+    oracle: Callable[..., Any] | None = None
+    """Computes the expected results, with no help from the compiler."""
+
+
+class Frontend(Plugin, ABC):
+    """Turns a source into the tensor form."""
+
+    @abstractmethod
+    def accepts(self, source: object) -> bool:
+        """Whether `source`, a `Kernel` or a path as a string, is of its kind."""
+
+    @abstractmethod
+    def load(self, source: Any, sizes: Mapping[str, int]) -> Program:
+        """Translate `source`. It may fold in the fixed `sizes`, but still declares their names."""
+
+
+class Backend(Plugin, ABC):
+    """Turns a module into files."""
+
+    requires: ClassVar[Iterable[str]] = ()
+
+    @abstractmethod
+    def emit(self, module: Module, context: Context) -> Mapping[str, str | bytes]:
+        """The contents of each file, by its relative path."""
+
+
+@attrs.frozen(eq=False)
+class Call:
+    """One run of a module's entry function."""
+
+    arrays: Sequence[Array]
+    """A C-contiguous array for each parameter. Those that the program updates are written."""
+    sizes: Mapping[str, int]
+    trace: bool = False
+    timing_only: bool = False
+    """Only cycles are wanted: the arrays are stand-ins that must not be read."""
+    progress: Callable[[int, int], None] | None = None
+    """Told how much is done, and of how much."""
+
+
+@attrs.frozen(eq=False)
+class Outcome:
+    """What a run gives."""
+
+    results: Sequence[Array]
+    """What the entry function returns, without the arguments that it updates."""
+    report: Mapping[str, Any] = attrs.field(factory=dict)
+    """Keys for the JSON report, such as `cycles`."""
+    trace: Mapping[str, Any] | None = None
+    """A timeline in Chrome's trace format."""
+
+
+class Engine(Plugin, ABC):
+    """Runs modules."""
+
+    requires: ClassVar[Iterable[str]] = ()
+
+    @abstractmethod
+    def load(self, module: Module, context: Context) -> Callable[[Call], Outcome]:
+        """Prepare `module`, once for all its calls."""

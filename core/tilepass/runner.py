@@ -1,0 +1,100 @@
+"""Runs passes, with the instruments around them."""
+
+from __future__ import annotations
+
+import gc
+import time
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tilepass.context import Context
+from tilepass.errors import Error, InternalError, Location
+from tilepass.ir.nodes import Block
+from tilepass.pipeline import after, check_properties
+from tilepass.plugin import Pass
+from tilepass.registry import new_manager
+
+
+@contextmanager
+def paused_collection() -> Iterator[None]:
+    """Cycle collection more than doubles the cost of building a large module."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def blaming(who: str, culprit: str = "") -> Iterator[None]:
+    """Turn a crash inside a plugin into an error that names it."""
+    try:
+        yield
+    except Error as error:
+        error.culprit = error.culprit or culprit
+        raise
+    except MemoryError:
+        raise Error(f"{who} ran out of memory", hint="use smaller sizes") from None
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"{who} crashed: {type(error).__name__}: {error}"
+        place = Location(frame.filename, frame.lineno or 0)
+        raise InternalError(message, place, culprit=culprit) from error
+
+
+def describe_pass(name: str, context: Context) -> str:
+    """A pass with its distribution, as errors blame it."""
+    listed = name in context.plugins.names("passes")
+    owner = f" of {context.plugins.listing('passes', name).distribution}" if listed else ""
+    return f"the pass '{name}'{owner}"
+
+
+def _count(block: Block) -> int:
+    count, op = 0, block.first
+    while op is not None:
+        count += 1 + sum(map(_count, op.regions)) if op.regions else 1
+        op = op.next
+    return count
+
+
+def run_passes(
+    passes: list[Pass], context: Context, instruments: Iterable[object] = ()
+) -> list[dict[str, Any]]:
+    """Run `passes` on the context's module, and give `{name, seconds, ops}` for each."""
+    module, manager = context.module, new_manager()
+    check_properties(passes, module.properties, context.plugins)
+    for instrument in instruments:
+        manager.register(instrument, str(id(instrument)))
+    hook, about = manager.hook, {"module": module, "context": context}
+    records: list[dict[str, Any]] = []
+    failure: BaseException | None = None
+    try:
+        hook.tilepass_before_pipeline(passes=passes, **about)
+        for step in passes:
+            hook.tilepass_before_pass(step=step, **about)
+            version, context.current_pass = module.version, step.name
+            with blaming(describe_pass(step.name, context), step.name), paused_collection():
+                started = time.perf_counter()
+                step.run(module, context)
+                seconds = time.perf_counter() - started
+            module.properties, context.current_pass = after(step, module.properties), ""
+            changed = module.version != version
+            recount = changed or not records
+            ops = (
+                sum(_count(f.body) for f in module.functions.values())
+                if recount
+                else records[-1]["ops"]
+            )
+            records.append({"name": step.name, "seconds": seconds, "ops": ops})
+            context.log("pass", **records[-1])
+            hook.tilepass_after_pass(step=step, seconds=seconds, changed=changed, **about)
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        hook.tilepass_after_pipeline(error=failure, **about)
+    return records

@@ -1,0 +1,220 @@
+"""A configuration made ready: its plugins, target and pipeline, and the way from source to program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilepass.calls import fix_sizes
+from tilepass.compiled import Compiled
+from tilepass.config import Config, Layer, Options, PipelineEdit, Step, load_config
+from tilepass.context import Context
+from tilepass.errors import Error, InternalError, Location, unknown
+from tilepass.ir.nodes import Module
+from tilepass.ir.rewriter import copy_module
+from tilepass.ir.verifier import verify
+from tilepass.pipeline import Source, build_pipeline, instantiate, pipeline_files, remaining
+from tilepass.plugin import Call, Pass, Program
+from tilepass.registry import Plugins
+from tilepass.runner import blaming, paused_collection, run_passes
+from tilepass.settings import locate, structure
+from tilepass.storage import read_module
+from tilepass.target import Target, extend_profile, load_target, read_profile
+from tilepass.text.parser import parse_module
+
+
+class Session:
+    """The settings of any number of compilations. The arguments win over the configuration.
+
+    `config` is a file, its tables, or None for the file in the current folder. `passes` replaces
+    the pipeline with names, `{pass, options}` tables or `Pass` objects. `plugins` adds modules or
+    classes, and `instruments` maps names to options.
+    """
+
+    def __init__(
+        self,
+        config: str | Path | Mapping[str, Any] | None = None,
+        *,
+        target: str | Path | Target | None = None,
+        pipeline: str | None = None,
+        passes: Sequence[str | Mapping[str, Any] | Pass] | None = None,
+        cores: int | None = None,
+        debug: bool = False,
+        plugins: Iterable[Any] = (),
+        instruments: Mapping[str, Options] | None = None,
+        log: Callable[..., None] | None = None,
+    ) -> None:
+        self.config = settings = load_config(config)
+        if cores is not None and cores < 1:
+            raise Error(f"cores must be at least 1, not {cores}")
+        object.__setattr__(settings, "debug", debug or settings.debug)
+        paths = [settings.folder / path for path in settings.plugins.paths]
+        try:
+            self.plugins = Plugins(paths, settings.plugins.disable)
+        except Error as error:
+            raise error.at(locate(settings.path, "plugins")) from None
+        for plugin in plugins:
+            self.plugins.add(plugin)
+        self.instruments = {**settings.instruments, **(instruments or {})}
+        self._target, self._pipeline, self._passes = target, pipeline, passes
+        self._cores, self._log = cores or settings.cores, log
+        self._targets: dict[str, Target] = {}
+
+    def target_named(self, name: str | Path, folder: Path = Path()) -> Target:
+        """An installed target, or the one in a profile's file."""
+        if (key := str(folder / name)) not in self._targets:
+            path, suffix = folder / name, Path(name).suffix.lower()[1:]
+
+            def installed(name: str) -> Path:
+                return Path(self.plugins.get("targets", name))
+
+            if suffix in ("", "toml"):
+                self._targets[key] = load_target(
+                    path if suffix else installed(str(name)), installed
+                )
+            else:
+                changes = self.plugins.get("profile_formats", suffix)(path)
+                base = read_profile(installed(changes.pop("extends")), installed)
+                self._targets[key] = structure(extend_profile(base, changes), Target, path)
+        return self._targets[key]
+
+    def target(self, module: Module | None = None) -> Target:
+        """The target: the one given, else the module's, the configuration's or the pipeline's."""
+        needed = module.attributes.get("target") if module else None
+        installed = needed and needed.lower() in self.plugins.names("targets")
+        if isinstance(given := self._target, Target):
+            target = given
+        elif given is not None or installed:
+            target = self.target_named(given or needed or "")
+        else:
+            files = [self.config, *pipeline_files(self._asked(), self.plugins)[::-1]]
+            files += (
+                [] if any(file.target for file in files) else pipeline_files(Config(), self.plugins)
+            )
+            file = next(file for file in files if file.target)
+            try:
+                target = self.target_named(file.target or "", file.folder)
+            except Error as error:
+                raise error.at(locate(file.path, "target")) from None
+        if needed and needed != target.name:
+            if not installed or self.target_named(needed).architecture != target.architecture:
+                hint = f"use --target with {needed}, or compile again from the source"
+                raise Error(f"this program was compiled for {needed}, not {target.name}", hint=hint)
+        return target.with_cores(self._cores)
+
+    def _asked(self) -> Config:
+        """The configuration whose pipeline counts."""
+        if self._pipeline is None:
+            return self.config
+        return Config(pipeline=PipelineEdit(extends=self._pipeline))
+
+    def passes(self, module: Module, target: Target) -> list[Pass]:
+        """The passes to run on `module`."""
+        config = self.config
+        user: list[Source] = [(config, config.path)]
+        for name, layer in config.targets.items():
+            known = [*self.plugins.names("targets"), target.name.lower(), target.architecture]
+            if name.lower() not in known:
+                raise unknown("target", name, known, locate(config.path, name))
+            user += [(layer, config.path)] * (name.lower() in known[-2:])
+        if self._pipeline is not None or self._passes is not None:  # Keep only the options.
+            user = [(Layer(passes=layer.passes), path) for layer, path in user]
+        if self._passes is not None:
+            steps = [structure(s, Step) for s in self._passes if not isinstance(s, Pass)]
+            listed = Layer(pipeline=PipelineEdit(passes=tuple(steps)))
+            made = iter(build_pipeline([], target, [*user, (listed, None)], self.plugins))
+            return [step if isinstance(step, Pass) else next(made) for step in self._passes]
+        base: list[Source] = []
+        for file in pipeline_files(self._asked(), self.plugins):
+            own = [
+                layer
+                for name, layer in file.targets.items()
+                if name.lower() in (target.name.lower(), target.architecture)
+            ]
+            base += [(layer, file.path) for layer in (file, *own)]
+        return remaining(build_pipeline(base, target, user, self.plugins), module.properties)
+
+    def parse(self, text: str, file: str = "<text>") -> Module:
+        """The module in `.tile` text."""
+        with paused_collection():
+            return parse_module(text, lambda name: self.plugins.get("dialects", name), file)
+
+    def load(self, source: Any, sizes: Mapping[str, int] | None = None) -> Program:
+        """Read a kernel or a file, or copy a module, and fix `sizes` in it."""
+        source = os.fspath(source) if isinstance(source, os.PathLike) else source
+        with paused_collection():
+            if isinstance(source, Module):
+                program = Program(copy_module(source))
+            elif isinstance(source, str) and source.lower().endswith(".tile"):
+                program = Program(read_module(Path(source), self.plugins))
+            else:
+                program = self._translate(source, sizes or {})
+            fix_sizes(program.module, sizes or {})
+        return program
+
+    def _translate(self, source: Any, sizes: Mapping[str, int]) -> Program:
+        broken = None
+        for name in self.plugins.names("frontends"):
+            try:
+                frontend = self.plugins.get("frontends", name)()
+            except Error as error:
+                broken = broken or error
+                continue
+            if frontend.accepts(source):
+                with blaming(f"the front end '{name}'"):
+                    return frontend.load(source, sizes)  # type: ignore[no-any-return]
+        hint = "give a @tp.kernel, FILE.py[:function], FILE.tile or FILE.onnx"
+        place = Location(source) if isinstance(source, str) else None
+        raise broken or Error("no front end reads this source", place, hint)
+
+    def context(self, module: Module, sample: Call | None = None) -> Context:
+        context = Context(module, self.plugins, self.config, self.target(module), sample)
+        context.log = self._log or context.log
+        return context
+
+    def compile(
+        self,
+        source: Any,
+        sizes: Mapping[str, int] | None = None,
+        engine: str = "machine",
+        sample: Callable[[Module], Call] | None = None,
+    ) -> Compiled:
+        """Run the pipeline on `source`. `sample` makes the arguments that instruments run it on."""
+        self.plugins.listing("engines", engine)
+        program = self.load(source, sizes)
+        context = self.context(program.module, sample(program.module) if sample else None)
+        passes = self.passes(program.module, context.target)
+        records = run_passes(passes, context, self._instruments(self.instruments))
+        try:
+            with paused_collection():
+                verify(program.module)
+        except Error as error:  # Only now is it worth verifying after each pass.
+            again = self.context(self.load(source, sizes).module)
+            run_passes(passes, again, self._instruments({"verify-each": {}}))
+            raise InternalError(
+                f"the passes left invalid IR: {error.message}", error.location
+            ) from error
+        return Compiled(program, context, engine, records, lambda: self.load(source, sizes).module)
+
+    def _instruments(self, wanted: Mapping[str, Options]) -> list[object]:
+        path = self.config.path
+        return [
+            instantiate(self.plugins.get("instruments", name), [(options, path)], "instruments")
+            for name, options in wanted.items()
+        ]
+
+
+def compile(
+    source: Any,
+    *,
+    target: str | Path | Target | None = None,
+    config: str | Path | Mapping[str, Any] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    engine: str = "machine",
+    cores: int | None = None,
+    debug: bool = False,
+) -> Compiled:
+    """Compile a kernel or a file. The result is callable on arrays, and has a `report`."""
+    return Session(config, target=target, cores=cores, debug=debug).compile(source, sizes, engine)

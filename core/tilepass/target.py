@@ -1,0 +1,188 @@
+"""The schema of a SoC's profile. Passes read these facts; they never compare names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from tilepass.config import Layer
+from tilepass.errors import Error, unknown
+from tilepass.ir.types import DType
+from tilepass.settings import locate, merged, read_toml, structure
+
+
+def _between(low: float, high: float) -> Callable[[Any, Any, Any], None]:
+    def check(_: Any, field: attrs.Attribute[Any], value: float | None) -> None:
+        if value is not None and not low <= value <= high:
+            raise Error(f"'{field.name}' must be from {low:,} to {high:,}, not {value}")
+
+    return check
+
+
+_RATE = _between(0.001, 10**9)
+
+
+@attrs.frozen
+class Cores:
+    vector: int = attrs.field(validator=_between(1, 4096))
+    cube: int = attrs.field(default=0, validator=_between(0, 4096))
+    vectors_per_cube: int = attrs.field(default=1, validator=_between(1, 16))
+    """The vector cores that run beside one cube core in a mixed kernel."""
+
+
+@attrs.frozen
+class Memory:
+    """One on-chip memory of each core."""
+
+    bytes: int = attrs.field(validator=_between(32, 1 << 30))
+    reserved: int = attrs.field(default=0, validator=_between(0, 1 << 30))
+    """Bytes at its end that the vendor's library keeps for itself."""
+    alignment: int = attrs.field(default=32, validator=_between(1, 1 << 16))
+
+    def __attrs_post_init__(self) -> None:
+        if self.reserved >= self.bytes:
+            raise Error(f"'reserved' leaves nothing of the {self.bytes:,} bytes")
+        if self.alignment.bit_count() != 1:
+            raise Error(f"'alignment' must be a power of two, not {self.alignment}")
+
+    @property
+    def usable(self) -> int:
+        return self.bytes - self.reserved
+
+
+@attrs.frozen
+class DataPath:
+    """A way from one memory to another."""
+
+    pipe: str
+    rate: float = attrs.field(validator=_RATE)
+    """Bytes a cycle, for one core."""
+
+
+@attrs.frozen
+class Cost:
+    """Cycles of a vector intrinsic: `slope` for each repeat, and `fixed` once."""
+
+    slope: float = attrs.field(validator=_between(0, 10**9))
+    fixed: float = attrs.field(validator=_between(0, 10**9))
+
+
+@attrs.frozen
+class Events:
+    """How pipes synchronise."""
+
+    ids: int = attrs.field(default=8, validator=_between(1, 64))
+    """Event ids for each key."""
+    key: str = "pair"
+    """What names a flag besides its id: the `pair` of pipes, or the `source` pipe alone."""
+    cross_core_ids: int = attrs.field(default=16, validator=_between(0, 64))
+    barrier_pipes: tuple[str, ...] = ()
+    """Pipes on which dependent instructions need a barrier between them."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.key not in ("pair", "source"):
+            raise unknown("flag key", self.key, ("pair", "source"))
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Target(Layer):
+    """One chip. Its `pipeline` and `passes` tables adjust the pipeline for it."""
+
+    name: str
+    architecture: str
+    summary: str = ""
+    clock_mhz: float = attrs.field(validator=_RATE)
+    calibrated: bool = False
+    """Whether its costs were checked against anything."""
+    cores: Cores
+    memories: dict[str, Memory]
+    paths: dict[str, DataPath]
+    """By `FROM>TO`."""
+    gm_rate: float = attrs.field(validator=_RATE)
+    """Bytes a cycle to and from GM, for the whole chip."""
+    launch_cycles: int = attrs.field(default=0, validator=_between(0, 10**9))
+    vector_bytes: int = attrs.field(default=256, validator=_between(32, 1 << 16))
+    """The bytes of one vector repeat."""
+    events: Events = Events()
+    instructions: dict[str, tuple[str, ...]]
+    """The element types of each instruction."""
+    casts: dict[str, tuple[str, ...]]
+    matmul: dict[str, str] = attrs.field(factory=dict)
+    """Operand type to accumulator type."""
+    costs: dict[str, Cost]
+    facts: dict[str, Any] = attrs.field(factory=dict)
+    """Anything else that a plugin reads."""
+    sources: dict[str, str] = attrs.field(factory=dict)
+    """Where each table or figure comes from."""
+
+    def __attrs_post_init__(self) -> None:
+        for path in self.paths:
+            if path.count(">") != 1:
+                raise Error(f"paths: '{path}' must be written FROM>TO")
+            for space in path.split(">"):
+                if space != "GM" and space not in self.memories:
+                    raise unknown(f"memory in paths.{path}:", space, self.memories)
+        for table, rows in ("instructions", self.instructions), ("casts", self.casts):
+            for key, dtypes in rows.items():
+                if wrong := [name for name in dtypes if name not in DType.__members__]:
+                    raise unknown(f"type in {table}.{key}:", wrong[0], DType.__members__)
+
+    def memory(self, space: str) -> Memory:
+        if space not in self.memories:
+            raise Error(f"{self.name} has no memory '{space}'")
+        return self.memories[space]
+
+    def path(self, source: str, destination: str) -> DataPath:
+        if not self.has_path(source, destination):
+            raise Error(f"{self.name} has no path from {source} to {destination}")
+        return self.paths[f"{source}>{destination}"]
+
+    def has_path(self, source: str, destination: str) -> bool:
+        return f"{source}>{destination}" in self.paths
+
+    def supports(self, instruction: str, dtype: DType) -> bool:
+        return dtype.name in self.instructions.get(instruction, ())
+
+    def can_cast(self, source: DType, destination: DType) -> bool:
+        return destination.name in self.casts.get(source.name, ())
+
+    def with_cores(self, most: int | None) -> Target:
+        """This chip, with at most `most` cores of each kind."""
+        counts = (int(min(count, most or math.inf)) for count in attrs.astuple(self.cores))
+        return attrs.evolve(self, cores=Cores(*counts)) if most else self
+
+
+def read_profile(
+    path: Path, named: Callable[[str], Path], seen: tuple[Path, ...] = ()
+) -> dict[str, Any]:
+    """A profile's tables, laid over those of the one that it `extends`: a name or a file."""
+    data = read_toml(path)
+    data.setdefault("name", path.stem)
+    if (parent := data.pop("extends", None)) is None:
+        return data
+    try:
+        if not isinstance(parent, str):
+            raise Error("'extends' must name a target or a .toml file")
+        above = path.parent / parent if parent.endswith(".toml") else named(parent)
+        if above.resolve() in (seen := (*seen, path.resolve())):
+            raise Error("the profile extends itself")
+    except Error as error:
+        raise error.at(locate(path, "extends")) from None
+    return extend_profile(read_profile(above, named, seen), data)
+
+
+def extend_profile(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes`. A row of a table that is set to `false` is removed."""
+    data = merged(base, changes)
+    for table in "memories", "paths", "instructions", "casts", "matmul":
+        if isinstance(rows := data.get(table), dict):
+            data[table] = {key: row for key, row in rows.items() if row is not False}
+    return data
+
+
+def load_target(path: Path, named: Callable[[str], Path]) -> Target:
+    return structure(read_profile(path, named), Target, path)

@@ -1,0 +1,3 @@
+"""The `.tile` text format."""
+
+FORMAT_VERSION = 1
