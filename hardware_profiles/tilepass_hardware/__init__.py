@@ -1,0 +1,1 @@
+"""One plugin for each architecture, with its chips as TOML data."""

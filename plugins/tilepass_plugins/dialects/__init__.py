@@ -1,0 +1,1 @@
+"""The operations of each form. Public: any plugin may import them."""

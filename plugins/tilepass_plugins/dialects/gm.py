@@ -1,0 +1,248 @@
+"""Global memory: a root function's buffers and launches, and the tasks inside a kernel.
+
+A kernel is a function with a `core`. With `indices=[block]` it runs once for each of its `blocks`,
+and each task in it runs wholly on that core. Without, it is one task, still to be spread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.traits import Compute
+
+DIALECT = tp.Dialect("gm", "Buffers in global memory, kernel launches and tasks.")
+GM = "GM"
+
+
+@attrs.frozen(eq=False)
+class Window:
+    """A buffer while a program runs: a strided part of some bytes."""
+
+    data: tp.Array
+    start: int
+    """In bytes; `strides` count elements."""
+    dtype: tp.DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def over(cls, array: tp.Array) -> Window:
+        """All of a C-contiguous array."""
+        data = array.reshape(-1).view(np.uint8)
+        return cls(data, 0, tp.DType.of(array.dtype), array.shape, tp.dense_strides(array.shape))
+
+    def retyped(self, type: tp.BufferType, frame: tp.Frame, skip: int = 0) -> Window:
+        """A buffer of `type` that starts `skip` bytes further on."""
+        shape, strides = frame.sizes(type.shape), frame.sizes(type.strides)
+        return Window(self.data, self.start + skip, type.dtype, shape, strides)
+
+    def array(self) -> tp.Array:
+        if min(self.shape, default=1) == 0:
+            return np.empty(self.shape, self.dtype.numpy)
+        strides = [stride * self.dtype.size for stride in self.strides]
+        try:
+            return np.ndarray(self.shape, self.dtype.numpy, self.data, self.start, strides)
+        except (ValueError, TypeError):
+            raise tp.Error(
+                f"{self.dtype}{tp.shape_text(self.shape)} with strides {tp.shape_text(self.strides)} "
+                f"at byte {self.start} is out of range of its {self.data.size} bytes"
+            ) from None
+
+    def box(self, offset: Sequence[int], extent: Sequence[int]) -> Window:
+        """The part of `extent` at `offset`, which must lie inside on every axis."""
+        tensor.box_slices(self.shape, offset, extent)
+        skip = sum(a * b for a, b in zip(offset, self.strides, strict=True)) * self.dtype.size
+        return Window(self.data, self.start + skip, self.dtype, tuple(extent), self.strides)
+
+
+@attrs.frozen
+class Record:
+    """How a launch passes one buffer: a box in it, when it is read as row-major `raw`."""
+
+    offset: tp.Shape
+    shape: tp.Shape
+    raw: tp.Shape
+    valid: tp.Shape
+
+    @property
+    def first_element(self) -> sym.Size:
+        return sym.norm(
+            sum(a * b for a, b in zip(self.offset, tp.dense_strides(self.raw), strict=True))
+        )
+
+
+def records(launch: tp.Operation) -> list[Record]:
+    return [Record(*lists) for lists in launch["records"]]
+
+
+def record_starts(kernel: tp.Function) -> list[int]:
+    """The coa of each parameter: where its record starts in a launch's flat argument list."""
+    starts, at = [], 1
+    for parameter in kernel.parameters:
+        starts.append(at)
+        at += 1 + 4 * len(parameter.shape)
+    return starts
+
+
+def argument_list(launch: tp.Operation, kernel: int, raw_tensors: Sequence[int]) -> list[sym.Size]:
+    """The flat ABI: the kernel's number, then each operand's raw tensor index and record."""
+    flat: list[sym.Size] = [kernel]
+    for index, lists in zip(raw_tensors, launch["records"], strict=True):
+        flat += [index, *(size for sizes in lists for size in sizes)]
+    return flat
+
+
+def kernels(module: tp.Module) -> Iterator[tp.Function]:
+    return (
+        function for function in list(module.functions.values()) if "core" in function.attributes
+    )
+
+
+def root_of(buffer: tp.Value) -> tp.Value:
+    """The parameter or allocation that `buffer` is a view of."""
+    while (op := buffer.made_by(view, view_type)) is not None:
+        buffer = op.operands[0]
+    return buffer
+
+
+def _in_gm(op: tp.Operation, *values: tp.Value) -> None:
+    for value in values:
+        if value.buffer.space != GM:
+            raise tp.Error(f"'{op.name}' needs a buffer in GM, not {value.type}")
+
+
+def _verify_whole(op: tp.Operation) -> None:
+    _in_gm(op, op.result)
+    if not op.result.buffer.is_dense:
+        raise tp.Error(f"'{op.name}' gives a dense buffer")
+
+
+def _verify_view(op: tp.Operation) -> None:
+    _in_gm(op, *op.operands, op.result)
+
+
+def _view(op: tp.Operation, frame: tp.Frame, base: Window) -> Window:
+    return base.retyped(op.result.buffer, frame, frame.size(op["offset"]) * base.dtype.size)
+
+
+def _verify_launch(op: tp.Operation) -> None:
+    _in_gm(op, *op.operands)
+    if len(op["records"]) != len(op.operands) or any(
+        len(record) != 4 or len(set(map(len, record))) != 1 for record in op["records"]
+    ):
+        raise tp.Error(
+            "each operand needs a record: offset, shape, raw shape and valid shape, of one rank"
+        )
+
+
+def _infer_load(types: Sequence[tp.Type], _: tp.Attributes) -> tp.Type:
+    if not isinstance(types[0], tp.BufferType):
+        raise tp.Error(f"expected a buffer, not the tensor {types[0]}")
+    return tp.TensorType(types[0].dtype, types[0].shape)
+
+
+def _verify_store(op: tp.Operation) -> None:
+    value, buffer = op.operands
+    _in_gm(op, buffer)
+    tensor.broadcast.infer([value.type], {"shape": buffer.shape})  # type: ignore[misc]
+    if value.dtype is not buffer.dtype:
+        raise tp.Error(f"cannot store {value.type} into {buffer.type}")
+
+
+def _store(op: tp.Operation, frame: tp.Frame, value: tp.Array, buffer: Window) -> None:
+    buffer.array()[...] = value
+
+
+def _infer_gather(types: Sequence[Any], attributes: tp.Attributes) -> tp.Type:
+    table, indices = _infer_load(types, attributes), types[1]
+    if not table.shape or not indices.dtype.is_integer:
+        raise tp.Error(f"cannot gather from {types[0]} with {indices}")
+    return tp.TensorType(table.dtype, tensor.broadcast_shapes(table.shape[1:], indices.shape))
+
+
+def _gather(op: tp.Operation, frame: tp.Frame, table: Window, indices: tp.Array) -> tp.Array:
+    places = np.indices(table.shape[1:], sparse=True)
+    return np.asarray(table.array()[(tensor.checked_indices(indices, table.shape[0]), *places)])
+
+
+alloc = DIALECT.define(
+    "gm.alloc",
+    "A new buffer: an output if it is returned, else scratch, at byte `offset` of the workspace.",
+    pure=False,
+    attributes={"offset": "size?"},
+    verify=_verify_whole,
+)
+constant = DIALECT.define(
+    "gm.constant",
+    "The module's constant `data`, as a buffer that is only read.",
+    attributes={"data": "str"},
+    verify=_verify_whole,
+    meaning=lambda op, frame: Window.over(
+        np.asarray(tensor.constant_array(op, frame.module), order="C")
+    ),
+)
+launch = DIALECT.define(
+    "gm.launch",
+    "Run the kernel `callee` once all earlier launches have ended or, if `overlap` is true, "
+    "beside those since the last launch that waited.",
+    operands=(0, None),
+    results=0,
+    pure=False,
+    attributes={"callee": "str", "sizes": "size[]", "records": "size[][][]", "overlap": "size?"},
+    verify=_verify_launch,
+)
+view, view_type = (
+    DIALECT.define(
+        name, summary, operands=1, attributes={"offset": "size"}, verify=_verify_view, meaning=_view
+    )
+    for name, summary in (
+        (
+            "gm.view",
+            "The result's shape and strides, from `offset` elements past the operand's first.",
+        ),
+        ("gm.view_type", "A `gm.view` that reads the bytes as another element type."),
+    )
+)
+task = DIALECT.define(
+    "gm.task",
+    "Loads, fused tensor operations and stores, for one kind of `core`.",
+    results=0,
+    regions=1,
+    attributes={"core": "str"},
+    meaning=lambda op, frame: frame.run(op.regions[0]),
+)
+load = DIALECT.define(
+    "gm.load",
+    "The elements of a buffer, as a tensor.",
+    operands=1,
+    pure=False,
+    infer=_infer_load,
+    meaning=lambda op, frame, buffer: buffer.array().copy(),
+    traits=(Compute("Load", "MTE2"),),
+)
+store = DIALECT.define(
+    "gm.store",
+    "Write a tensor into a buffer, broadcasting it.",
+    operands=2,
+    results=0,
+    pure=False,
+    verify=_verify_store,
+    meaning=_store,
+    traits=(Compute("Store", "MTE2"),),
+)
+gather = DIALECT.define(
+    "gm.gather",
+    "`table[indices[p], p]` at each place p, where the other axes of `table` and `indices` broadcast.",
+    operands=2,
+    pure=False,
+    infer=_infer_gather,
+    meaning=_gather,
+    traits=(Compute("Gather", "MTE2", 40960),),
+)

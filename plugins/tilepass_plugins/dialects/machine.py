@@ -1,0 +1,75 @@
+"""Synchronisation: flags between the pipes of a core, and signals between cores."""
+
+from __future__ import annotations
+
+import tilepass as tp
+
+DIALECT = tp.Dialect("machine", "Flags between pipes, and signals between cores.")
+PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
+
+
+def _verify_pipes(op: tp.Operation) -> None:
+    known = (*PIPES, "ALL") if op.definition is pipe_barrier else PIPES
+    for key in "source", "to", "pipe":
+        if key in op.definition.attributes and op[key] not in known:
+            raise tp.unknown("pipe", op[key], known)
+
+
+def _verify_on_core(op: tp.Operation) -> None:
+    if op["core"] not in ("cube", "vector"):
+        raise tp.unknown("core", op["core"], ("cube", "vector"))
+
+
+def _ordering(name: str, summary: str, **attributes: str) -> tp.OpDef:
+    """Run one instruction at a time, a program needs no ordering, so these mean nothing there."""
+    return DIALECT.define(
+        name,
+        summary,
+        results=0,
+        pure=False,
+        attributes=attributes,
+        verify=_verify_pipes,
+        meaning=lambda op, frame: None,
+    )
+
+
+set_flag = _ordering(
+    "set_flag",
+    "Raise a flag once `source` has finished all before it.",
+    source="str",
+    to="str",
+    id="size",
+)
+wait_flag = _ordering(
+    "wait_flag",
+    "Hold the pipe `to` until the flag is raised, and lower it.",
+    source="str",
+    to="str",
+    id="size",
+)
+pipe_barrier = _ordering(
+    "pipe_barrier", "Let `pipe`, or ALL, finish what it has before it starts more.", pipe="str"
+)
+on_core = DIALECT.define(
+    "on_core",
+    "The part of a mixed kernel for one kind of core; all parts of a block run side by side. "
+    "A vector part runs on `count` cores, each with its own UB and its own `index`.",
+    results=0,
+    regions=1,
+    pure=False,
+    attributes={"core": "str", "index": "symbol?", "count": "int?"},
+    verify=_verify_on_core,
+    binds=lambda op: (op["index"].name,) if "index" in op.attributes else (),
+)
+send_signal = _ordering(
+    "send_signal",
+    "Once `pipe` has finished all before it, signal the other kind of core in this block.",
+    pipe="str",
+    id="size",
+)
+await_signal = _ordering(
+    "await_signal",
+    "Hold `pipe` until every core of the other kind in this block has sent signal `id` once more.",
+    pipe="str",
+    id="size",
+)

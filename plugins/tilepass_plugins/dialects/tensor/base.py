@@ -1,0 +1,69 @@
+"""The tensor dialect, and the checks that its operations share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+
+DIALECT = tp.Dialect("tensor", "Whole tensors.")
+Types = Sequence[tp.TensorType]
+
+
+def broadcast_shapes(*shapes: tp.Shape) -> tp.Shape:
+    """NumPy's rule. A symbolic size never stands for 1."""
+    result = max(shapes, key=len)
+    for shape in shapes:
+        if shape is result or shape == result:
+            continue
+        merged = list(result)
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if merged[axis] == 1:
+                merged[axis] = size
+            elif size != 1 and not sym.same(size, merged[axis]):
+                raise tp.Error(f"cannot broadcast {' with '.join(map(tp.shape_text, shapes))}")
+        result = tuple(merged)
+    return result
+
+
+def common_dtype(types: Sequence[tp.Type]) -> tp.DType:
+    """The one element type of some tensors."""
+    for type in types:
+        if not isinstance(type, tp.TensorType) or type.dtype is not types[0].dtype:
+            raise tp.Error(
+                f"expected tensors of one element type, not {', '.join(map(str, types))}"
+            )
+    return types[0].dtype
+
+
+def per_axis(type: tp.Type, **lists: Sequence[Any] | None) -> None:
+    for name, values in lists.items():
+        if values is not None and len(values) != len(type.shape):
+            raise tp.Error(
+                f"'{name}' needs one entry for each of the {len(type.shape)} axes of {type}"
+            )
+
+
+def check_axes(type: tp.Type, axes: Sequence[int]) -> None:
+    if len(set(axes)) != len(axes) or not all(0 <= axis < len(type.shape) for axis in axes):
+        raise tp.Error(f"{list(axes)} are not distinct axes of {type}")
+
+
+def element_type(attributes: tp.Attributes) -> tp.DType:
+    """The `dtype` attribute."""
+    if (name := attributes["dtype"]) not in tp.DType.__members__:
+        raise tp.unknown("element type", name, tp.DType.__members__)
+    return tp.DType[name]
+
+
+def widened(array: tp.Array) -> tp.Array:
+    """Half-precision floats compute in f32, as in NumPy."""
+    return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array
+
+
+def as_result(op: tp.Operation, array: Any) -> tp.Array:
+    return np.asarray(array).astype(op.result.dtype.numpy, copy=False)

@@ -1,0 +1,123 @@
+"""Operations that make a tensor from nothing, and the run-time check of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects.tensor.base import DIALECT, as_result, check_axes, common_dtype
+from tilepass_plugins.dialects.traits import Compute
+
+
+def result_shape(op: tp.Operation, frame: tp.Frame) -> tuple[int, ...]:
+    return frame.sizes(op.result.shape)
+
+
+def _gives_tensor(op: tp.Operation) -> None:
+    common_dtype([op.result.type])
+
+
+def _full(op: tp.Operation, frame: tp.Frame) -> tp.Array:
+    value = op["value"]
+    value = frame.size(value) if isinstance(value, sym.Expr) else value
+    return np.broadcast_to(as_result(op, value), result_shape(op, frame))
+
+
+def _iota(op: tp.Operation, frame: tp.Frame) -> tp.Array:
+    shape, axis = result_shape(op, frame), op["axis"]
+    line = frame.size(op.get("start", 0)) + frame.size(op.get("step", 1)) * np.arange(shape[axis])
+    return np.broadcast_to(
+        as_result(op, line).reshape((-1,) + (1,) * (len(shape) - axis - 1)), shape
+    )
+
+
+def _constant(op: tp.Operation, frame: tp.Frame) -> tp.Array:
+    return constant_array(op, frame.module)
+
+
+def constant_array(op: tp.Operation, module: tp.Module) -> tp.Array:
+    """The array of an operation whose `data` names one of the module's constants."""
+    if op["data"] not in module.constants:
+        raise tp.unknown("constant", op["data"], module.constants, op.location)
+    array = module.constants[op["data"]].array
+    if (array.shape, array.dtype) != (op.result.shape, op.result.dtype.numpy):
+        raise tp.Error(f"the constant '{op['data']}' is not a {op.result.type}", op.location)
+    return array
+
+
+def _require(op: tp.Operation, frame: tp.Frame) -> None:
+    if not frame.size(op["condition"]):
+        names = sorted(sym.free(op["condition"]))
+        values = ", ".join(f"{name}={frame.size(sym.symbol(name))}" for name in names)
+        raise tp.Error(op["message"] + (f" ({values})" if values else ""))
+
+
+def _random(name: str, draw: Callable[..., Any]) -> tp.OpDef:
+    return DIALECT.define(
+        name,
+        f"`tp.{name}(shape, seed)`.",
+        attributes={"seed": "size"},
+        verify=_gives_tensor,
+        meaning=lambda op, frame: as_result(
+            op, draw(result_shape(op, frame), frame.size(op["seed"]))
+        ),
+        traits=(Compute(),),
+    )
+
+
+full = DIALECT.define(
+    "full",
+    "Every element is `value`, which may be a size.",
+    attributes={"value": "number"},
+    verify=_gives_tensor,
+    meaning=_full,
+    traits=(Compute("Invalid", "None"),),
+)
+empty = DIALECT.define(
+    "empty",
+    "Elements that must be written before they are read.",
+    verify=_gives_tensor,
+    meaning=lambda op, frame: np.zeros(result_shape(op, frame), op.result.dtype.numpy),
+)
+iota = DIALECT.define(
+    "iota",
+    "`start + step * i` at position i of `axis`.",
+    attributes={"axis": "int", "start": "size?", "step": "size?"},
+    verify=lambda op: check_axes(op.result.type, [op["axis"]]),
+    meaning=_iota,
+    traits=(Compute(),),
+)
+constant = DIALECT.define(
+    "constant",
+    "The module's constant `data`.",
+    attributes={"data": "str"},
+    verify=_gives_tensor,
+    meaning=_constant,
+)
+rand = _random("rand", tp.rand)
+randn = _random("randn", tp.randn)
+require = DIALECT.define(
+    "require",
+    "Stop with `message` unless `condition` holds. It runs on the host in every form.",
+    results=0,
+    pure=False,
+    attributes={"condition": "size", "message": "str"},
+    meaning=_require,
+)
+
+
+def scalar(builder: tp.Builder, value: Any, dtype: tp.DType) -> tp.Value:
+    """A number or a size as a tensor of rank 0."""
+    if not isinstance(value := sym.norm(value) if isinstance(value, sym.Expr) else value, sym.Expr):
+        value = float(value) if dtype.is_float else int(value) if dtype.is_integer else bool(value)
+    return builder(full, type=tp.TensorType(dtype, ()), value=value)
+
+
+def scalar_of(value: tp.Value) -> Any:
+    """The number or size in every element of `value`, or None if that is not known."""
+    op = value.made_by(full)
+    return None if op is None else op["value"]

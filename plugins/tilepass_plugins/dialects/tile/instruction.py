@@ -1,0 +1,87 @@
+"""What defines an instruction: its effects, pipe, limits, cost, meaning and C++."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+import tilepass as tp
+from tilepass_plugins.dialects.gm import GM
+
+DIALECT = tp.Dialect("tile", "Tiles in on-chip memories, and the instructions on them.")
+Types: TypeAlias = Sequence[tp.BufferType]
+Shapes: TypeAlias = Sequence[tuple[int, ...]]
+
+
+@attrs.frozen(kw_only=True)
+class Instruction:
+    """An operation on buffers, with no result. The destination comes first.
+
+    An operand in GM (there is at most one) is touched in the box that the attributes `offset` and
+    `extent` give; a tile is touched in its valid part, and scratch in all of its capacity.
+    """
+
+    roles: str
+    """A letter for each operand: w(ritten), r(ead), u(pdated) or s(cratch). The last one repeats."""
+    pipe: str | Callable[[tp.Target, Types], str] = "V"
+    compute: Callable[..., None]
+    """`compute(attributes, *arrays)` on the touched parts, with every size a number."""
+    cost: Callable[[tp.Target, Types, Shapes, tp.Attributes], float]
+    """Cycles, given the shape of each touched part."""
+    cpp: str | Callable[[tp.Operation], str]
+    """A statement in which {0}, {1}, ... are the operands and {name} is an attribute."""
+    check: Callable[[tp.Target, Types, tp.Attributes], None] | None = None
+    """Raises `Error` for types that the target refuses."""
+    check_valid: Callable[[tp.Target, Types, Shapes, tp.Attributes], None] | None = None
+    """Raises `Error` for valid shapes that the hardware refuses."""
+    scratch: Callable[[tp.Target, Types], tp.BufferType] | None = None
+    """The least scratch tile, given the types of the other operands."""
+    in_place: bool = False
+    """Whether the destination may be exactly one of the sources. Any other overlap is a fault."""
+
+    def role(self, position: int) -> str:
+        return self.roles[min(position, len(self.roles) - 1)]
+
+
+def define_instruction(
+    dialect: tp.Dialect,
+    name: str,
+    summary: str,
+    attributes: Mapping[str, str] | None = None,
+    operands: int | tuple[int, int | None] | None = None,
+    **fields: Any,
+) -> tp.OpDef:
+    """Define an operation whose `fields` are those of `Instruction`."""
+    instruction = Instruction(**fields)
+    return dialect.define(
+        name,
+        summary,
+        operands=operands or len(instruction.roles),
+        results=0,
+        pure=False,
+        attributes=attributes or {},
+        verify=_verify,
+        traits=(instruction,),
+    )
+
+
+def _verify(op: tp.Operation) -> None:
+    for operand in op.operands:
+        if operand.buffer.space == GM and not len(op["offset"]) == len(op["extent"]) == len(
+            operand.shape
+        ):
+            raise tp.Error(f"'offset' and 'extent' need one entry for each axis of {operand.type}")
+
+
+def instruction_of(op: tp.Operation) -> Instruction | None:
+    return op.definition.trait(Instruction)
+
+
+def pipe_of(op: tp.Operation, target: tp.Target) -> str:
+    """The pipe that runs an instruction."""
+    instruction = op.definition.trait(Instruction)
+    assert instruction is not None, f"'{op.name}' is not an instruction"
+    pipe = instruction.pipe
+    return pipe if isinstance(pipe, str) else pipe(target, [value.buffer for value in op.operands])

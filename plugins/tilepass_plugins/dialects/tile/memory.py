@@ -1,0 +1,89 @@
+"""On-chip buffers, and the tiles that lie in them."""
+
+from __future__ import annotations
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects.gm import GM, Window
+from tilepass_plugins.dialects.tile.instruction import DIALECT
+
+COLUMN = "col"
+"""The layout of a tile of shape [rows, 1], whose elements are next to each other."""
+
+
+def _is_static(type: tp.BufferType) -> bool:
+    return type.space != GM and type.is_dense and all(isinstance(size, int) for size in type.shape)
+
+
+def _verify_alloc(op: tp.Operation) -> None:
+    buffer = op.result.buffer
+    if (
+        not _is_static(buffer)
+        or len(buffer.shape) != 2
+        or buffer.dtype is not tp.DType.u8
+        or 0 in buffer.shape
+    ):
+        raise tp.Error(f"'tile.alloc' gives u8[slots, bytes] on chip, not {buffer}")
+
+
+def _verify_view(op: tp.Operation) -> None:
+    tile = op.result.buffer
+    if not op.operands[0].made_by(alloc) or op.operands[0].buffer.space != tile.space:
+        raise tp.Error(f"a tile in {tile.space} must view a 'tile.alloc' there")
+    if not _is_static(tile) or len(tile.shape) != 2 or len(op["valid"]) != 2:
+        raise tp.Error(f"a tile has a static capacity and a valid shape of two axes, unlike {tile}")
+
+
+def _view(op: tp.Operation, frame: tp.Frame, buffer: Window) -> Window:
+    tile, (slots, size) = op.result.buffer, buffer.shape
+    slot, offset, valid = (
+        frame.size(op.get("slot", 0)),
+        frame.size(op.get("offset", 0)),
+        frame.sizes(op["valid"]),
+    )
+    if (
+        not 0 <= slot < slots
+        or offset < 0
+        or not all(0 <= v <= c for v, c in zip(valid, tile.shape, strict=True))
+    ):
+        raise tp.Error(
+            f"{tp.shape_text(valid)} of {tile} at byte {offset} of slot {slot} is out of range"
+        )
+    data = buffer.data[buffer.start + slot * size :][:size]
+    return Window(data, offset, tile.dtype, valid, tile.strides)
+
+
+alloc = DIALECT.define(
+    "tile.alloc",
+    "A buffer of u8[slots, bytes] on chip, at `address` once it is placed. Its slots take turns.",
+    attributes={"address": "int?"},
+    pure=False,
+    verify=_verify_alloc,
+)
+view = DIALECT.define(
+    "tile.view",
+    "A tile at byte `offset` of one `slot` of a buffer. Only its `valid` rows and columns hold data. "
+    "On a cube core, `core` says in which vector core's memory it lies.",
+    operands=1,
+    attributes={"valid": "size[]", "slot": "size?", "offset": "size?", "core": "size?"},
+    verify=_verify_view,
+    meaning=_view,
+)
+
+
+def allocate(builder: tp.Builder, space: str, size: int, slots: int = 1) -> tp.Value:
+    """A buffer of `slots` times `size` bytes, which must be a multiple of the space's alignment."""
+    return builder(alloc, type=tp.BufferType(space, tp.DType.u8, (slots, size)))
+
+
+def tile_in(
+    builder: tp.Builder,
+    buffer: tp.Value,
+    type: tp.BufferType,
+    valid: tp.Shape | None = None,
+    slot: sym.Size = 0,
+    offset: sym.Size = 0,
+) -> tp.Value:
+    """A tile of `type` in `buffer`."""
+    places = {name: size for name, size in (("slot", slot), ("offset", offset)) if size != 0}
+    return builder(view, buffer, type=type, valid=type.shape if valid is None else valid, **places)

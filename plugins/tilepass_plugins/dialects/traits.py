@@ -1,0 +1,54 @@
+"""What a tensor operation can say of itself, so that passes handle it without knowing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+import tilepass as tp
+
+
+@attrs.frozen
+class Compute:
+    """Its class in the axis form."""
+
+    kind: str = "Elewise"
+    unit: str = "Vector"
+    dcache: int = 0
+    """Bytes of UB that the hardware takes as a cache while it runs."""
+
+
+@attrs.frozen
+class Elementwise:
+    """Each element of the result depends only on the operands' elements at that place.
+
+    It runs as `instruction` where the target has that for its dtype, else as its `Lowering`,
+    else as `cpp` on the scalar pipe.
+    """
+
+    instruction: str | tp.OpDef | None = None
+    """A tile instruction `(destination, *operands)`, or the name of a built-in one."""
+    cpp: str | None = None
+    """A C++ expression for one element, of the operands {0}, {1}, ..."""
+    commutative: bool = False
+
+
+@attrs.frozen
+class Lowering:
+    """How to compute it from other tensor operations."""
+
+    expand: Callable[[tp.Operation, tp.Builder], tp.Value]
+
+
+@attrs.frozen
+class Reduction:
+    """It folds the `axes` of its operand, which stay in the result with size 1."""
+
+    combine: tp.OpDef | None = None
+    """The elementwise operation that joins two partial results."""
+
+
+@attrs.frozen
+class Layout:
+    """Its result is elements of its operand, at positions that strides can describe."""

@@ -1,0 +1,1 @@
+"""The passes, by the form that they work on."""

@@ -1,0 +1,1 @@
+"""Passes that add addresses and flags, and prepare code generation."""

@@ -1,0 +1,73 @@
+"""Checks that run a program: on every engine, or before and after passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tilepass as tp
+
+ENGINES = ("reference", "machine", "native")
+
+
+def _source(session: tp.Session, source: Any) -> Any:
+    is_text = isinstance(source, str) and "\n" in source
+    return session.parse(source) if is_text else source
+
+
+def _call(
+    entry: tp.Function, arguments: Sequence[Any], at: Mapping[str, int] | None, seed: int
+) -> tp.Call:
+    return tp.bind(entry, dict(zip(tp.signature(entry), arguments, strict=False)), at, seed)
+
+
+def check_kernel(
+    source: Any,
+    *arguments: Any,
+    sizes: Mapping[str, int] | None = None,
+    at: Mapping[str, int] | Iterable[Mapping[str, int]] | None = None,
+    engines: Iterable[str] = ENGINES,
+    seed: int = 0,
+    config: Any = None,
+    **settings: Any,
+) -> tp.Compiled:
+    """Compile a kernel, a file or IR text once, and hold it against NumPy on each engine.
+
+    `sizes` are fixed at compile time. `at` gives the other sizes for one run, or for each of
+    several. Arguments that are left out are random. `settings` go to `tp.Session`.
+    """
+    session = tp.Session(config or {}, **settings)
+    compiled = session.compile(_source(session, source), sizes)
+    for point in [at] if at is None or isinstance(at, Mapping) else at:
+        call = _call(compiled.module.entry, arguments, point, seed)
+        expected = compiled.expected(call)
+        for engine in engines:
+            if how := tp.first_difference(
+                compiled.context, compiled.run(call, engine)[1], expected
+            ):
+                raise tp.CheckError(f"on the {engine} engine, at {dict(call.sizes)}: {how}")
+    return compiled
+
+
+def check_passes(
+    source: Any,
+    passes: Sequence[Any] | None,
+    *arguments: Any,
+    sizes: Mapping[str, int] | None = None,
+    at: Mapping[str, int] | None = None,
+    seed: int = 0,
+    config: Any = None,
+    **settings: Any,
+) -> tp.Module:
+    """Run `passes` (None for the pipeline), and give the module that they leave.
+
+    After each pass the IR must verify, survive printing and parsing, and compute what it did.
+    """
+    instruments = {"verify-each": {"round_trip": True}, "check-each": {}}
+    session = tp.Session(config or {}, passes=passes, instruments=instruments, **settings)
+    compiled = session.compile(
+        _source(session, source),
+        sizes,
+        sample=lambda module: _call(module.entry, arguments, at, seed),
+    )
+    return compiled.module
