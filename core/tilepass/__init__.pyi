@@ -28,3 +28,9 @@ from .storage import module_files as module_files
 from .target import Target as Target
 from .text.printer import describe as describe, print_module as print_module
 from .text.reader import parse_size as parse_size, parse_type as parse_type
+from .calls import SAMPLE_SIZE as SAMPLE_SIZE
+from .cli.job import At as At, Inputs as Inputs, Job as Job, Seed as Seed
+from .cli.options import CommonOptions as CommonOptions, Source as Source, with_common_options as with_common_options
+from .cli.progress import progress_bar as progress_bar
+from .reproducer import Replay as Replay, write_reproducer as write_reproducer
+from .storage import array_bytes as array_bytes, read_array as read_array

@@ -17,6 +17,9 @@ from tilepass.ir.rewriter import Rewriter
 from tilepass.ir.types import Array, DType, shape_text
 from tilepass.plugin import Call
 
+SAMPLE_SIZE = 37
+"""For a named size that must have some value: odd, so that tiles have tails."""
+
 
 def signature(entry: Function) -> list[str]:
     """The names of the arguments, arrays and integers, in the order of a call."""

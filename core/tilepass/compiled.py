@@ -17,6 +17,7 @@ from tilepass.files import write_files
 from tilepass.ir.nodes import Module
 from tilepass.ir.types import Array
 from tilepass.plugin import Call, Outcome, Program
+from tilepass.reproducer import Replay
 from tilepass.runner import blaming
 
 
@@ -65,8 +66,10 @@ class Compiled:
         engine: str,
         passes: list[dict[str, Any]],
         source: Callable[[], Module],
+        replay: Replay | None = None,
     ) -> None:
         self.module, self.context, self.engine = program.module, context, engine
+        self.replay = replay
         self._oracle, self._source = program.oracle, source
         self._loaded: dict[str, Callable[[Call], Outcome]] = {}
         kernels = [f for f in self.module.functions.values() if "core" in f.attributes]

@@ -91,8 +91,11 @@ class Config(Layer):
     instruments: dict[str, Options] = attrs.field(factory=dict)
     check: Tolerances = Tolerances()
     targets: dict[str, Layer] = attrs.field(factory=dict)
-    path: Path | None = attrs.field(default=None, init=False)
+    path: Path | None = attrs.field(default=None, metadata={"key": None})
     """The file that it came from."""
+
+    def in_debug_mode(self) -> Config:
+        return attrs.evolve(self, debug=True)
 
     @property
     def folder(self) -> Path:
@@ -112,6 +115,4 @@ def load_config(source: str | Path | Mapping[str, Any] | None = None) -> Config:
     keys = ("tool", "tilepass") if path.name == "pyproject.toml" else ()
     for key in keys:
         data = data.get(key, {}) if isinstance(data, dict) else data
-    config = structure(data, Config, path, *keys)
-    object.__setattr__(config, "path", path)
-    return config
+    return attrs.evolve(structure(data, Config, path, *keys), path=path)

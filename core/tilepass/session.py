@@ -1,4 +1,4 @@
-"""A configuration made ready: its plugins, target and pipeline, and the way from source to program."""
+"""A configuration made ready: its plugins, target and pipeline, from source to program."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from tilepass.ir.verifier import verify
 from tilepass.pipeline import Source, build_pipeline, instantiate, pipeline_files, remaining
 from tilepass.plugin import Call, Pass, Program
 from tilepass.registry import Plugins
+from tilepass.reproducer import Replay
 from tilepass.runner import blaming, paused_collection, run_passes
 from tilepass.settings import locate, structure
 from tilepass.storage import read_module
@@ -46,10 +47,10 @@ class Session:
         instruments: Mapping[str, Options] | None = None,
         log: Callable[..., None] | None = None,
     ) -> None:
-        self.config = settings = load_config(config)
+        settings = load_config(config)
+        self.config = settings.in_debug_mode() if debug else settings
         if cores is not None and cores < 1:
             raise Error(f"cores must be at least 1, not {cores}")
-        object.__setattr__(settings, "debug", debug or settings.debug)
         paths = [settings.folder / path for path in settings.plugins.paths]
         try:
             self.plugins = Plugins(paths, settings.plugins.disable)
@@ -59,7 +60,7 @@ class Session:
             self.plugins.add(plugin)
         self.instruments = {**settings.instruments, **(instruments or {})}
         self._target, self._pipeline, self._passes = target, pipeline, passes
-        self._cores, self._log = cores or settings.cores, log
+        self.cores, self._log = cores or settings.cores, log
         self._targets: dict[str, Target] = {}
 
     def target_named(self, name: str | Path, folder: Path = Path()) -> Target:
@@ -102,7 +103,8 @@ class Session:
             if not installed or self.target_named(needed).architecture != target.architecture:
                 hint = f"use --target with {needed}, or compile again from the source"
                 raise Error(f"this program was compiled for {needed}, not {target.name}", hint=hint)
-        return target.with_cores(self._cores)
+        replay = Replay.of(module) if module else None
+        return target.with_cores(self.cores or (replay.cores if replay else None))
 
     def _asked(self) -> Config:
         """The configuration whose pipeline counts."""
@@ -119,13 +121,16 @@ class Session:
             if name.lower() not in known:
                 raise unknown("target", name, known, locate(config.path, name))
             user += [(layer, config.path)] * (name.lower() in known[-2:])
-        if self._pipeline is not None or self._passes is not None:  # Keep only the options.
+        listed, replay = self._passes, Replay.of(module)
+        if self._pipeline is not None or listed is not None:  # Keep only the options.
             user = [(Layer(passes=layer.passes), path) for layer, path in user]
-        if self._passes is not None:
-            steps = [structure(s, Step) for s in self._passes if not isinstance(s, Pass)]
-            listed = Layer(pipeline=PipelineEdit(passes=tuple(steps)))
-            made = iter(build_pipeline([], target, [*user, (listed, None)], self.plugins))
-            return [step if isinstance(step, Pass) else next(made) for step in self._passes]
+        elif replay is not None:
+            listed, user = replay.passes, []
+        if listed is not None:
+            steps = tuple(structure(step, Step) for step in listed if not isinstance(step, Pass))
+            user.append((Layer(pipeline=PipelineEdit(passes=steps)), None))
+            made = iter(build_pipeline([], target, user, self.plugins))
+            return [step if isinstance(step, Pass) else next(made) for step in listed]
         base: list[Source] = []
         for file in pipeline_files(self._asked(), self.plugins):
             own = [
@@ -170,7 +175,9 @@ class Session:
         raise broken or Error("no front end reads this source", place, hint)
 
     def context(self, module: Module, sample: Call | None = None) -> Context:
-        context = Context(module, self.plugins, self.config, self.target(module), sample)
+        config, replay = self.config, Replay.of(module)
+        config = config.in_debug_mode() if replay and replay.debug else config
+        context = Context(module, self.plugins, config, self.target(module), sample)
         context.log = self._log or context.log
         return context
 
@@ -178,25 +185,38 @@ class Session:
         self,
         source: Any,
         sizes: Mapping[str, int] | None = None,
-        engine: str = "machine",
+        engine: str | None = None,
         sample: Callable[[Module], Call] | None = None,
     ) -> Compiled:
-        """Run the pipeline on `source`. `sample` makes the arguments that instruments run it on."""
-        self.plugins.listing("engines", engine)
+        """Run the pipeline on `source`. `sample` makes the arguments that instruments run it on.
+
+        A reproducer brings its own passes, engine and arguments, and is checked after each pass.
+        """
         program = self.load(source, sizes)
-        context = self.context(program.module, sample(program.module) if sample else None)
-        passes = self.passes(program.module, context.target)
-        records = run_passes(passes, context, self._instruments(self.instruments))
+        module, replay, instruments = program.module, Replay.of(program.module), self.instruments
+        if replay is not None:
+            engine, sample = engine or replay.engine, sample or replay.call
+            instruments = {"check-each": {}, "verify-each": {}, **instruments}
+        self.plugins.listing("engines", engine := engine or "machine")
+        context = self.context(module, sample(module) if sample else None)
+        passes = self.passes(module, self.target(module))
+        context.rewriter.set_attributes(module, replay=None)
+        records = run_passes(passes, context, self._instruments(instruments))
+        if passes and "verify-each" not in instruments:
+            self._verify(module, passes, lambda: self.load(source, sizes).module)
+        return Compiled(
+            program, context, engine, records, lambda: self.load(source, sizes).module, replay
+        )
+
+    def _verify(self, module: Module, passes: list[Pass], source: Callable[[], Module]) -> None:
+        """Verify once. Only if that fails is it worth verifying after each pass."""
         try:
             with paused_collection():
-                verify(program.module)
-        except Error as error:  # Only now is it worth verifying after each pass.
-            again = self.context(self.load(source, sizes).module)
-            run_passes(passes, again, self._instruments({"verify-each": {}}))
-            raise InternalError(
-                f"the passes left invalid IR: {error.message}", error.location
-            ) from error
-        return Compiled(program, context, engine, records, lambda: self.load(source, sizes).module)
+                verify(module)
+        except Error as error:
+            run_passes(passes, self.context(source()), self._instruments({"verify-each": {}}))
+            message = f"the passes left invalid IR: {error.message}"
+            raise InternalError(message, error.location) from error
 
     def _instruments(self, wanted: Mapping[str, Options]) -> list[object]:
         path = self.config.path

@@ -94,7 +94,7 @@ def _converter() -> cattrs.Converter:
         fields = {
             f.metadata.get("key", f.alias): f
             for f in attrs.fields(attrs.resolve_types(kind))
-            if f.init
+            if f.init and f.metadata.get("key", True)
         }
         given = {}
         for key, item in value.items():
@@ -128,7 +128,7 @@ def _read(value: Any, kind: Any, *keys: str) -> Any:
         raise _At((*keys, *below.keys), below.error) from None
     except Error as error:
         raise _At(keys, error) from None
-    except (ValueError, TypeError, OverflowError, cattrs.CattrsError) as error:
+    except (ValueError, TypeError, OverflowError, cattrs.StructureHandlerNotFoundError) as error:
         raise _At(keys, Error(str(error.args[0] if error.args else error))) from None
 
 

@@ -1,4 +1,4 @@
-"""Values, operations, blocks, functions and modules. Read them freely; edit through a `Rewriter`."""
+"""Values, operations, blocks, functions and modules. Edit them through a `Rewriter`."""
 
 from __future__ import annotations
 

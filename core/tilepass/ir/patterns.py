@@ -53,7 +53,7 @@ def apply_patterns(rewriter: Rewriter, patterns: Iterable[Pattern], step_limit: 
         waiting.remove(op)
         if op.block is None:
             continue
-        if op.results and not any([r.users for r in op.results]) and not has_effects(op):
+        if op.results and not any(r.users for r in op.results) and not has_effects(op):
             watched.erase(op)
             continue
         for rule in rules.get(op.definition, ()):

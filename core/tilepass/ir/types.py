@@ -14,7 +14,7 @@ from tilepass import sym
 from tilepass.errors import Error
 from tilepass.sym import Size
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[Size, ...]
 
 

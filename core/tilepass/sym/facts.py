@@ -19,7 +19,7 @@ _STEPS = 400  # A proof that needs more gives up, which is always safe.
 
 @attrs.frozen(eq=False)
 class Facts:
-    """Ranges of variables, and conditions known to hold. Every answer is sound; none is complete."""
+    """Ranges of variables, and conditions that hold. Answers are sound, but not complete."""
 
     ranges: Mapping[str, tuple[Size | None, Size | None]] = attrs.field(factory=dict)
     """Inclusive bounds, each in terms of the variables before it."""

@@ -51,7 +51,7 @@ class Window:
             return np.ndarray(self.shape, self.dtype.numpy, self.data, self.start, strides)
         except (ValueError, TypeError):
             raise tp.Error(
-                f"{self.dtype}{tp.shape_text(self.shape)} with strides {tp.shape_text(self.strides)} "
+                f"{self.dtype}{tp.shape_text(self.shape)} by {tp.shape_text(self.strides)} "
                 f"at byte {self.start} is out of range of its {self.data.size} bytes"
             ) from None
 
@@ -239,7 +239,7 @@ store = DIALECT.define(
 )
 gather = DIALECT.define(
     "gm.gather",
-    "`table[indices[p], p]` at each place p, where the other axes of `table` and `indices` broadcast.",
+    "`table[indices[p], p]` at each place p; the table's other axes broadcast with `indices`.",
     operands=2,
     pure=False,
     infer=_infer_gather,

@@ -16,8 +16,8 @@ class CheckEach(tp.Instrument):
     name = "check-each"
     engines: tuple[str, ...] = ("machine", "reference")
     """The first that can run a form judges it."""
-    size: int = 37
-    """The value of each named size when no inputs are given: odd, so that tiles have tails."""
+    size: int = tp.SAMPLE_SIZE
+    """The value of each named size when no inputs are given."""
     _call: tp.Call = attrs.field(init=False)
     _expected: Sequence[tp.Array] = attrs.field(init=False)
     _sources: list[tp.Location | None] = attrs.field(init=False)

@@ -1,0 +1,6 @@
+"""`python -m tilepass`."""
+
+from tilepass.cli.main import main
+
+if __name__ == "__main__":
+    main()

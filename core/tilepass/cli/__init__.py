@@ -1,0 +1,1 @@
+"""The command line. `--help` must not import NumPy or sympy, so commands reach them lazily."""

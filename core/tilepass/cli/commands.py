@@ -1,0 +1,102 @@
+"""`compile`, `run` and `opt`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilepass as tp
+from tilepass.cli.job import At, Inputs, Job, Seed
+from tilepass.cli.options import CommonOptions, Source, with_common_options
+from tilepass.cli.summary import print_report
+
+
+@with_common_options
+def compile_command(
+    source: Source,
+    options: CommonOptions,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write.")],
+    backend: Annotated[str, typer.Option(metavar="NAME", help="The back end.")] = "pto",
+) -> None:
+    """Write the kernels, their host launch and tiling code, and a manifest."""
+    with Job(source, options) as job:
+        compiled = job.compile()
+        compiled.write(output, backend)
+    print_report(compiled.report, options.json)
+
+
+@with_common_options
+def run_command(
+    source: Source,
+    options: CommonOptions,
+    inputs: Inputs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Write out0.npy, out1.npy, ..."),
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="machine (the default), reference or native.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare with what the source itself computes.")
+    ] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a timeline that Perfetto opens.")
+    ] = None,
+    at: At = None,
+    seed: Seed = 0,
+    timing_only: Annotated[
+        bool, typer.Option("--timing-only", help="Count cycles, and compute no values.")
+    ] = False,
+) -> None:
+    """Compile and run, with seeded random data for the inputs that are not given."""
+    if timing_only and (check or output or options.check_each):
+        raise typer.BadParameter(
+            "there are no values to check or write", param_hint="--timing-only"
+        )
+    with Job(source, options, inputs, at, seed, engine) as job:
+        compiled = job.compile(with_call=True, timing_only=timing_only)
+        outcome, outputs = job.run(compiled, trace=trace is not None)
+        if check or compiled.replay:
+            compiled.check(job.call, outputs)
+            compiled.report["checked"] = True
+    files: dict[Path, str | bytes] = {}
+    if output is not None:
+        files |= {output / f"out{n}.npy": tp.array_bytes(array) for n, array in enumerate(outputs)}
+    if trace is not None:
+        if outcome.trace is None:
+            raise tp.Error(
+                f"the {compiled.engine} engine records no trace", hint="use --engine machine"
+            )
+        files[trace] = json.dumps(outcome.trace)
+    compiled.report["files"] = list(map(str, tp.write_files(files)))
+    if not timing_only:
+        compiled.report["outputs"] = [
+            str(tp.TensorType(tp.DType.of(a.dtype), a.shape)) for a in outputs
+        ]
+    print_report(compiled.report, options.json)
+
+
+@with_common_options
+def opt_command(
+    source: Source,
+    options: CommonOptions,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .tile file.")
+    ] = None,
+) -> None:
+    """Print the IR after some passes, or after the pipeline."""
+    with Job(source, options) as job:
+        compiled = job.compile()
+    if output is not None:
+        compiled.report["files"] = list(
+            map(str, tp.write_files(tp.module_files(compiled.module, output)))
+        )
+    if options.json:
+        print_report(
+            compiled.report | ({} if output else {"ir": str(compiled.module)}), as_json=True
+        )
+    elif output is None:
+        sys.stdout.write(str(compiled.module))

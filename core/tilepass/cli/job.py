@@ -1,0 +1,120 @@
+"""One source on the command line: its arguments, its remarks, and a reproducer if it fails."""
+
+import shlex
+import sys
+import traceback
+from contextlib import AbstractContextManager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import attrs
+import typer
+
+import tilepass as tp
+from tilepass.cli.options import CommonOptions, assignments
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="NAME=FILE.npy", help="An argument: an array, or a number for an int."
+    ),
+]
+At = Annotated[
+    list[str] | None, typer.Option("--at", metavar="NAME=INT", help="Give a size at run time only.")
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the random inputs.")]
+
+
+def _argument(text: str) -> Any:
+    return int(text) if text.lstrip("-").isdecimal() else tp.read_array(Path(text))
+
+
+class Job(AbstractContextManager["Job"]):
+    """Inside its `with`, a crash or a wrong result writes a reproducer."""
+
+    def __init__(
+        self,
+        source: str,
+        options: CommonOptions,
+        inputs: list[str] | None = None,
+        at: list[str] | None = None,
+        seed: int = 0,
+        engine: str | None = None,
+    ) -> None:
+        self.source, self.options, self.seed, self.engine = source, options, seed, engine
+        self.sizes, self.at = options.sizes, assignments("--at", at)
+        self.inputs = assignments("--input", inputs, _argument)
+        self._quiet = redirect_stdout(sys.stderr)  # What users' code prints must not spoil --json.
+        self._call: tp.Call | None = None
+
+    def __enter__(self) -> "Job":
+        self._quiet.__enter__()
+        return self
+
+    @property
+    def call(self) -> "tp.Call":
+        assert self._call is not None, "compile with a call first"
+        return self._call
+
+    def compile(
+        self, with_call: bool = False, timing_only: bool = False, **settings: Any
+    ) -> "tp.Compiled":
+        """Compile, binding the arguments first so that wrong ones are refused early."""
+
+        def sample(module: tp.Module) -> tp.Call:
+            replay = tp.Replay.of(module)
+            if replay and not (self.inputs or self.at):
+                self._call = replay.call(module)
+            else:
+                self._call = tp.bind(module.entry, self.inputs, self.at, self.seed, timing_only)
+            return self._call
+
+        self.session = self.options.session(**settings)
+        compiled = self.session.compile(
+            self.source, self.sizes, self.engine, sample if with_call else None
+        )
+        for remark in compiled.context.remarks:
+            if remark.is_warning or self.options.explain:
+                print("warning: " * remark.is_warning + str(remark), file=sys.stderr)
+        return compiled
+
+    def run(
+        self, compiled: "tp.Compiled", trace: bool = False
+    ) -> "tuple[tp.Outcome, list[tp.Array]]":
+        with tp.progress_bar("running") as progress:
+            return compiled.run(attrs.evolve(self.call, trace=trace, progress=progress))
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._quiet.__exit__(None, None, None)
+        if not isinstance(error, tp.InternalError | tp.CheckError):
+            return
+        if self.options.log and error.__cause__:
+            traceback.print_exception(error.__cause__)
+        with suppress(
+            tp.Error
+        ):  # A front end that crashed leaves no module: the source replays it.
+            module = self.session.load(self.source, self.sizes).module
+            if tp.Replay.of(module) is None:
+                self._reproduce(module, error)
+
+    def _reproduce(self, module: "tp.Module", error: "tp.Error") -> None:
+        entry, target = module.entry, self.session.target(module)
+        known = self._call.sizes if self._call else dict.fromkeys(entry.size_names, tp.SAMPLE_SIZE)
+        replay = tp.Replay(
+            passes=tp.Replay.steps(self.session.passes(module, target)),
+            cores=self.session.cores,
+            debug=self.session.config.debug,
+            engine=self.engine or "machine",
+            sizes={name: known[name] for name in entry.size_names},
+            seed=self.seed,
+            error=error.message,
+        )
+        arrays = {name: value for name, value in self.inputs.items() if name not in known}
+        replay.attach(
+            module, target.name, {n: a.astype(a.dtype.newbyteorder("=")) for n, a in arrays.items()}
+        )
+        words = [str(tp.write_reproducer(module, Path()))]
+        words += ["--config", str(self.options.config)] if self.options.config else []
+        words += ["--target", self.options.target] if "." in (self.options.target or "") else []  # type: ignore[list-item]
+        error.add_note(f"replay it: tilepass run {shlex.join(words)}")
+        error.add_note(f"shrink it: tilepass reduce {shlex.join(words)}")

@@ -1,0 +1,139 @@
+"""`list`: what is installed."""
+
+import inspect
+import json
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import attrs
+import typer
+
+import tilepass as tp
+from tilepass.registry import KINDS, Listing
+
+
+def list_command(
+    kind: Annotated[
+        str, typer.Argument(help="passes, targets, pipelines, plugins (every kind), engines, ...")
+    ] = "plugins",
+    name: Annotated[str | None, typer.Argument(help="Describe this one in full.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Instead of ./tilepass.toml.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+) -> None:
+    """Show what is installed."""
+    if kind not in (*KINDS, "plugins"):
+        raise typer.BadParameter(f"choose from plugins, {', '.join(KINDS)}", param_hint="KIND")
+    session = tp.Session(config)
+    kinds = list(KINDS) if kind == "plugins" else [kind]
+    found = [(k, each) for k in kinds for each in session.plugins.listings(k)]
+    if name is not None:
+        names = [each.name for _, each in found]
+        if not (found := [(k, each) for k, each in found if each.name.lower() == name.lower()]):
+            raise tp.unknown(KINDS.get(kind, "plugin"), name, names)
+    rows = [_row(session, k, each, in_full=name is not None) for k, each in found]
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    elif name is not None:
+        print("\n\n".join(map(_in_full, rows)))
+    else:
+        _print_table(rows, ["kind"] * (kind == "plugins") + ["name", "distribution", "summary"])
+
+
+def _row(session: "tp.Session", kind: str, listing: Listing, in_full: bool) -> dict[str, Any]:
+    from tilepass.config import load_config
+
+    row: dict[str, Any] = {
+        "name": listing.name,
+        "distribution": listing.distribution,
+        "kind": KINDS[kind],
+    }
+    try:
+        plugin = listing.load()
+        if kind == "targets":
+            text = session.target_named(plugin).summary
+        elif kind == "pipelines":
+            text = load_config(plugin).summary
+        else:
+            text = plugin.summary if kind == "dialects" else inspect.cleandoc(plugin.__doc__ or "")
+    except tp.Error as error:
+        return row | {"summary": f"broken: {error.message}"}
+    row["summary"], _, rest = text.partition("\n")
+    if in_full:
+        row["description"] = rest.strip("\n")
+        if kind == "dialects":
+            row["description"] = "\n".join(
+                f"{n}: {op.summary}" for n, op in plugin.operations.items()
+            )
+        if kind == "pipelines":
+            steps = tp.Session({}, pipeline=str(plugin)).passes(tp.Module(""), session.target())
+            row["description"] = "\n".join(step.name for step in steps)
+        if inspect.isclass(plugin):
+            row["options"] = _options(plugin)
+            row |= {
+                key: sorted(getattr(plugin, key))
+                for key in ("requires", "provides", "invalidates")
+                if hasattr(plugin, key)
+            }
+    return row
+
+
+def _options(plugin: type) -> list[dict[str, str]]:
+    """The fields of a plugin class, each with the string that follows it in the source."""
+    import ast
+    import itertools
+
+    if not attrs.has(plugin):
+        return []
+    try:
+        body = ast.parse(textwrap.dedent(inspect.getsource(plugin))).body[0].body  # type: ignore[attr-defined]
+    except OSError:
+        body = []
+    helps = {
+        ast.unparse(field.target): " ".join(str(text.value.value).split())
+        for field, text in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign)
+        and isinstance(text, ast.Expr)
+        and isinstance(text.value, ast.Constant)
+    }
+    return [
+        {
+            "name": field.name,
+            "type": field.type.__name__ if inspect.isclass(field.type) else str(field.type),
+            "default": repr(
+                field.default.factory() if hasattr(field.default, "factory") else field.default
+            ),  # type: ignore[union-attr]
+            "help": helps.get(field.name, ""),
+        }
+        for field in attrs.fields(plugin)
+        if field.init
+    ]
+
+
+def _in_full(row: dict[str, Any]) -> str:
+    lines = [f"{row['name']} ({row['kind']} of {row['distribution']})", row["summary"], ""]
+    lines += [row["description"], ""] if row.get("description") else []
+    for key in "requires", "provides", "invalidates":
+        lines += [f"{key}: {', '.join(row[key]) or 'nothing'}"] if key in row else []
+    if "options" in row:
+        lines.append("options:" if row["options"] else "options: none")
+    for option in row.get("options", ()):
+        lines.append("  {name}: {type} = {default}".format(**option))
+        lines += textwrap.wrap(
+            option["help"], 96, initial_indent=" " * 6, subsequent_indent=" " * 6
+        )
+    return "\n".join(lines).rstrip()
+
+
+def _print_table(rows: list[dict[str, Any]], columns: list[str]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(
+        *(Column(name, no_wrap=name != "summary") for name in columns), box=None, pad_edge=False
+    )
+    for row in rows:
+        table.add_row(*(row[name] for name in columns))
+    Console(markup=False, highlight=False).print(table)

@@ -1,0 +1,155 @@
+"""The flags that every command which compiles has in common."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import attrs
+import typer
+
+import tilepass as tp
+
+Source = Annotated[
+    str, typer.Argument(help="FILE.py[:function], FILE.tile or FILE.onnx.", show_default=False)
+]
+
+
+def _flag(
+    kind: Any, name: str, text: str, metavar: str | None = None, panel: str = "Compiling"
+) -> Any:
+    option = typer.Option(
+        name, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+    return attrs.field(
+        default=False if kind is bool else None, metadata={"flag": Annotated[kind, option]}
+    )
+
+
+def _watch(kind: Any, name: str, text: str, metavar: str | None = None) -> Any:
+    return _flag(kind, name, text, metavar, "Watching the passes")
+
+
+def assignments(
+    flag: str, given: list[str] | None, convert: Callable[[str], Any] = int
+) -> dict[str, Any]:
+    """The values of a repeated NAME=VALUE flag."""
+    values: dict[str, Any] = {}
+    for text in given or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        try:
+            if not name or not value or name in values:
+                raise ValueError(text)
+            values[name] = convert(value)
+        except ValueError:
+            wanted = "NAME=INT" if convert is int else "NAME=VALUE"
+            raise typer.BadParameter(
+                f"expected {wanted}, each name once, not '{text}'", param_hint=flag
+            ) from None
+    return values
+
+
+@attrs.frozen
+class CommonOptions:
+    """What the common flags say. A command gets it through `with_common_options`."""
+
+    target: str | None = _flag(
+        str | None, "--target", "A SoC's name, or a .toml or .ini file.", "NAME"
+    )
+    config: Path | None = _flag(Path | None, "--config", "Instead of ./tilepass.toml.", "FILE")
+    pipeline: str | None = _flag(
+        str | None, "--pipeline", "A name or a file; 'none' runs no pass.", "NAME"
+    )
+    passes: str | None = _flag(str | None, "--passes", "Run these instead of the pipeline.", "A,B")
+    size: list[str] | None = _flag(
+        list[str] | None, "--size", "Fix a size at compile time.", "NAME=INT"
+    )
+    cores: int | None = _flag(int | None, "--cores", "Use at most N cores of each kind.", "N")
+    debug: bool = _flag(bool, "--debug", "Test at run time the accesses that are not proved legal.")
+    json: bool = _flag(bool, "--json", "Print one JSON value.")
+    check_each: bool = _watch(bool, "--check-each", "Name the first pass that changes the result.")
+    verify_each: bool = _watch(bool, "--verify-each", "Verify the IR after each pass.")
+    dump_before: list[str] | None = _watch(
+        list[str] | None, "--dump-before", "Print the IR before a pass, or 'all'.", "PASS"
+    )
+    dump_after: list[str] | None = _watch(
+        list[str] | None, "--dump-after", "Print the IR after a pass, or 'all'.", "PASS"
+    )
+    dump_changed: bool = _watch(
+        bool, "--dump-changed", "Print the IR after each pass that changes it."
+    )
+    timing: bool = _watch(bool, "--timing", "Print the passes by the time that they take.")
+    explain: bool = _watch(bool, "--explain", "Print why passes chose or declined.")
+    log: str | None = _watch(str | None, "--log", "Log to stderr.", "text|json")
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return assignments("--size", self.size)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `Session`."""
+        if self.cores is not None and self.cores < 1:
+            raise typer.BadParameter("must be at least 1", param_hint="--cores")
+        dumps = {"before": self.dump_before, "after": self.dump_after, "changed": self.dump_changed}
+        wanted = {
+            "check-each": self.check_each,
+            "verify-each": self.verify_each or self.check_each,
+            "timing": self.timing,
+            "progress": sys.stderr.isatty() and not any(dumps.values()),
+        }
+        instruments: dict[str, Any] = {name: {} for name, is_on in wanted.items() if is_on}
+        if any(dumps.values()):
+            instruments["dump"] = {key: value for key, value in dumps.items() if value}
+        names = (
+            None
+            if self.passes is None
+            else [n.strip() for n in self.passes.split(",") if n.strip()]
+        )
+        return {
+            "config": self.config,
+            "target": self.target,
+            "pipeline": self.pipeline,
+            "passes": names,
+            "cores": self.cores,
+            "debug": self.debug,
+            "instruments": instruments,
+        }
+
+    def session(self, **more: Any) -> "tp.Session":
+        return tp.Session(**self.settings() | more, log=_logger(self.log) if self.log else None)
+
+
+def _logger(style: str) -> Callable[..., None]:
+    import structlog
+
+    if style not in ("text", "json"):
+        raise typer.BadParameter("must be text or json", param_hint="--log")
+    render: Any = (
+        structlog.processors.JSONRenderer()
+        if style == "json"
+        else structlog.dev.ConsoleRenderer(colors=False)
+    )
+    stamp = structlog.processors.TimeStamper("iso")
+    return structlog.wrap_logger(structlog.PrintLogger(sys.stderr), [stamp, render]).info  # type: ignore[no-any-return]
+
+
+def with_common_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a typer command the common flags, gathered in its parameter `options`."""
+    fields, own = attrs.fields(CommonOptions), inspect.signature(command, eval_str=True)
+    flags = [
+        inspect.Parameter(
+            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.metadata["flag"]
+        )
+        for f in fields
+    ]
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        command(options=CommonOptions(*(given.pop(field.name) for field in fields)), **given)
+
+    parameters = [p for p in own.parameters.values() if p.name != "options"] + flags
+    vars(gathered)["__signature__"] = own.replace(parameters=parameters)
+    gathered.__annotations__ = {p.name: p.annotation for p in parameters}
+    return gathered
