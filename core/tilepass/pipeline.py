@@ -92,7 +92,7 @@ def build_pipeline(
 def instantiate(plugin: Any, given: Iterable[tuple[Options, Path | None]], table: str) -> Any:
     """A plugin class with its options, of which later ones win."""
     options: Options = {}
-    path = None
+    path, name = None, plugin.name
     for more, file in given:
         options, path = options | more, file or path
     if options and not attrs.has(plugin):
@@ -100,7 +100,7 @@ def instantiate(plugin: Any, given: Iterable[tuple[Options, Path | None]], table
     if attrs.has(plugin) and (
         options or any(f.default is attrs.NOTHING for f in attrs.fields(plugin))
     ):
-        return structure(options, plugin, path, table, plugin.name)
+        return structure(options, plugin, path, table, name)
     return plugin()
 
 

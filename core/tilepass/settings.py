@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar
 
 import attrs
 import cattrs
@@ -56,6 +56,10 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return both
 
 
+def _origin(kind: Any) -> Any:
+    return getattr(kind, "__origin__", None)
+
+
 def _expect(value: Any, what: str, *kinds: type) -> None:
     if type(value) not in kinds:
         raise Error(f"expected {what}, not {repr(value)[:60]}")
@@ -80,9 +84,7 @@ def _converter() -> cattrs.Converter:
 
     def sequence(value: Any, kind: Any) -> Any:
         _expect(value, "a list", list, tuple)
-        return get_origin(kind)(
-            _read(item, kind.__args__[0], str(n)) for n, item in enumerate(value)
-        )
+        return _origin(kind)(_read(item, kind.__args__[0], str(n)) for n, item in enumerate(value))
 
     def table(value: Any, kind: Any) -> Any:
         _expect(value, "a table", dict)
@@ -107,9 +109,9 @@ def _converter() -> cattrs.Converter:
         return kind(**given)
 
     converter.register_structure_hook_func(
-        lambda t: get_origin(t) in (list, tuple, frozenset), sequence
+        lambda t: _origin(t) in (list, tuple, frozenset), sequence
     )
-    converter.register_structure_hook_func(lambda t: get_origin(t) is dict, table)
+    converter.register_structure_hook_func(lambda t: _origin(t) is dict, table)
     converter.register_structure_hook_func(attrs.has, record)
     return converter
 

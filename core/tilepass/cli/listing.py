@@ -104,7 +104,7 @@ def _options(plugin: type) -> list[dict[str, str]]:
             "type": field.type.__name__ if inspect.isclass(field.type) else str(field.type),
             "default": repr(
                 field.default.factory() if hasattr(field.default, "factory") else field.default
-            ),  # type: ignore[union-attr]
+            ),
             "help": helps.get(field.name, ""),
         }
         for field in attrs.fields(plugin)

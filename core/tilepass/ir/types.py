@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from functools import cached_property
@@ -42,9 +43,7 @@ class DType(Enum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
-            import ml_dtypes  # Slow to import, and it teaches NumPy the name.
-
-            return np.dtype(ml_dtypes.bfloat16)
+            importlib.import_module("ml_dtypes")  # Slow to import. It teaches NumPy the name.
         return np.dtype(self.numpy_name)
 
     @classmethod

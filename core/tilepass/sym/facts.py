@@ -98,7 +98,7 @@ class Facts:
             is_less = isinstance(size, nodes.Less)
             if self.at_most(a + 1, b):
                 return int(is_less)
-            if self.at_most(b + (not is_less), a):
+            if self.at_most(b if is_less else b + 1, a):
                 return 0
             if not is_less and self.equal(a, b):
                 return 1

@@ -74,7 +74,7 @@ def norm(size: Any) -> Size:
     """`size`, as a plain int if it is static."""
     if type(size) is int:
         return size
-    if isinstance(size, Expr):
+    if isinstance(size, sympy.Expr):
         return size.p if size.is_Integer else size
     return int(size.__index__())
 
