@@ -41,6 +41,9 @@ class Error(Exception):
         self.culprit = culprit
         """The name of the pass that is to blame, if one is."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.message, self.location, self.hint, self.culprit)
+
     def at(self, location: Location | None) -> Error:
         """Give the error a place, unless it has a more exact one already."""
         self.location = self.location or location

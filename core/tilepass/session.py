@@ -31,7 +31,7 @@ class Session:
 
     `config` is a file, its tables, or None for the file in the current folder. `passes` replaces
     the pipeline with names, `{pass, options}` tables or `Pass` objects. `plugins` adds modules or
-    classes, and `instruments` maps names to options.
+    classes. `options` and `instruments` map the names of passes and instruments to their options.
     """
 
     def __init__(
@@ -41,6 +41,7 @@ class Session:
         target: str | Path | Target | None = None,
         pipeline: str | None = None,
         passes: Sequence[str | Mapping[str, Any] | Pass] | None = None,
+        options: Mapping[str, Options] | None = None,
         cores: int | None = None,
         debug: bool = False,
         plugins: Iterable[Any] = (),
@@ -61,6 +62,7 @@ class Session:
         self.instruments = {**settings.instruments, **(instruments or {})}
         self._target, self._pipeline, self._passes = target, pipeline, passes
         self.cores, self._log = cores or settings.cores, log
+        self._options = dict(options or {})
         self._targets: dict[str, Target] = {}
 
     def target_named(self, name: str | Path, folder: Path = Path()) -> Target:
@@ -121,6 +123,7 @@ class Session:
             if name.lower() not in known:
                 raise unknown("target", name, known, locate(config.path, name))
             user += [(layer, config.path)] * (name.lower() in known[-2:])
+        user.append((Layer(passes=self._options), None))
         listed, replay = self._passes, Replay.of(module)
         if self._pipeline is not None or listed is not None:  # Keep only the options.
             user = [(Layer(passes=layer.passes), path) for layer, path in user]

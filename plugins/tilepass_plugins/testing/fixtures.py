@@ -1,0 +1,57 @@
+"""The pytest plugin. Installing tilepass gives any test suite these fixtures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import pytest
+
+import tilepass as tp
+from tilepass_plugins.testing import checks
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "conformance" in metafunc.fixturenames:
+        from tilepass_plugins.testing.conformance import CASES
+
+        metafunc.parametrize("conformance", list(CASES), indirect=True)
+
+
+@pytest.fixture
+def conformance(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
+    """`conformance(target)` checks one case of the suite; the test runs once for each case."""
+    from tilepass_plugins.testing.conformance import check_conformance
+
+    return partial(check_conformance, case=request.param)
+
+
+@pytest.fixture
+def run_pass() -> Callable[..., tp.Module]:
+    """`run_pass(source, *passes, at=...)` gives the module, having proved its results unchanged."""
+    return lambda source, *passes, **settings: checks.check_passes(source, passes, **settings)
+
+
+@pytest.fixture
+def check_kernel() -> Callable[..., tp.Compiled]:
+    """`check_kernel(kernel, at=...)` holds the whole pipeline against NumPy on each engine."""
+    return checks.check_kernel
+
+
+@pytest.fixture
+def assert_ir() -> Callable[..., None]:
+    """`assert_ir(module, *texts, absent=[...])`: each text is in a later line than the last."""
+    return _assert_ir
+
+
+def _assert_ir(module: tp.Module, *texts: str, absent: Iterable[str] = ()) -> None:
+    __tracebackhide__ = True
+    printed = tp.print_module(module, locations=False)
+    lines = iter(printed.split("\n")[1:])
+    for wanted in (line.strip() for text in texts for line in text.split("\n") if line.strip()):
+        if not any(wanted in line for line in lines):
+            pytest.fail(f"no further line has {wanted!r} in\n{printed}")
+    for name in absent:
+        if any(op.name == name for op in module.walk()):
+            pytest.fail(f"the operation {name!r} is still in\n{printed}")
