@@ -61,6 +61,11 @@ class DataPath:
     pipe: str
     rate: float = attrs.field(validator=_RATE)
     """Bytes a cycle, for one core."""
+    element_bytes: int | None = attrs.field(default=None, validator=_between(1, 8))
+    """What an element counts as, where the time does not depend on its type."""
+
+    def cycles(self, elements: int, dtype: DType) -> float:
+        return elements * (self.element_bytes or dtype.size) / self.rate
 
 
 @attrs.frozen
@@ -82,6 +87,8 @@ class Events:
     cross_core_ids: int = attrs.field(default=16, validator=_between(0, 64))
     barrier_pipes: tuple[str, ...] = ()
     """Pipes on which dependent instructions need a barrier between them."""
+    library_pairs: tuple[str, ...] = ()
+    """Pairs of pipes, as `FROM>TO`, whose id 0 the vendor's library uses inside instructions."""
 
     def __attrs_post_init__(self) -> None:
         if self.key not in ("pair", "source"):
@@ -110,6 +117,8 @@ class Target(Layer):
     events: Events = Events()
     instructions: dict[str, tuple[str, ...]]
     """The element types of each instruction."""
+    scalar_instructions: tuple[str, ...] = ()
+    """Those that the vendor's library runs as a loop on the scalar pipe."""
     casts: dict[str, tuple[str, ...]]
     matmul: dict[str, str] = attrs.field(factory=dict)
     """Operand type to accumulator type."""
@@ -143,6 +152,11 @@ class Target(Layer):
 
     def has_path(self, source: str, destination: str) -> bool:
         return f"{source}>{destination}" in self.paths
+
+    def cost(self, name: str) -> Cost:
+        if name not in self.costs:
+            raise Error(f"{self.name} has no cost for '{name}'", hint="add it to [costs]")
+        return self.costs[name]
 
     def supports(self, instruction: str, dtype: DType) -> bool:
         return dtype.name in self.instructions.get(instruction, ())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -55,6 +57,8 @@ def define_instruction(
 ) -> tp.OpDef:
     """Define an operation whose `fields` are those of `Instruction`."""
     instruction = Instruction(**fields)
+    if instruction.scratch is not None:
+        instruction = attrs.evolve(instruction, check=partial(_check_scratch, name, instruction))
     return dialect.define(
         name,
         summary,
@@ -65,6 +69,17 @@ def define_instruction(
         verify=_verify,
         traits=(instruction,),
     )
+
+
+def _check_scratch(
+    name: str, instruction: Instruction, target: tp.Target, types: Types, attributes: tp.Attributes
+) -> None:
+    assert instruction.scratch is not None
+    if instruction.check is not None:
+        instruction.check(target, types, attributes)
+    given, least = types[-1], instruction.scratch(target, types[:-1])
+    if given.dtype is not least.dtype or any(map(operator.lt, given.shape, least.shape)):
+        raise tp.Error(f"'{name}' needs a scratch tile of at least {least}, not {given}")
 
 
 def _verify(op: tp.Operation) -> None:

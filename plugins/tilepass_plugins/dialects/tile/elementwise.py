@@ -1,0 +1,178 @@
+"""Vector instructions that work element by element, on tiles of one valid shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tilepass as tp
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.base import widened
+from tilepass_plugins.dialects.tile import rules
+from tilepass_plugins.dialects.tile.instruction import Shapes, Types
+
+
+def _streaming_cost(name: str, two_tiles: bool = False) -> rules.CostRule:
+    def cost(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> float:
+        first, price = types[0], target.cost(name)
+        rows, columns, pitch = rules.as_rows(first, shapes[0])
+        lanes = target.vector_bytes // first.dtype.size
+        is_one_run = columns == pitch and types[-1].shape[1] == first.shape[1]
+        if two_tiles and pitch < lanes and first.shape[0] <= rules.MOST_REPEATS:
+            is_one_run = False  # The library gives each short row a repeat of its own.
+        if is_one_run:
+            rows, columns = 1, rows * columns
+        cycles = price.fixed + price.slope * rows * -(-columns // lanes)
+        if two_tiles and (columns % lanes or columns > lanes * rules.MOST_REPEATS):
+            masked_calls = rows if first.shape[0] <= pitch // lanes else 1
+            cycles += masked_calls * target.cost("partial_mask").fixed
+        return cycles
+
+    return cost
+
+
+def _define(name: str, summary: str, sources: int, scalar: bool = False, **fields: Any) -> tp.OpDef:
+    arguments = [f"{{{position}}}" for position in range(sources + 1)] + ["{scalar}"] * scalar
+    defaults = {
+        "roles": "w" + "r" * sources,
+        "cost": _streaming_cost(name, two_tiles=sources == 2),
+        "cpp": f"T{name.upper()}({', '.join(arguments)});",
+        "check": rules.vector_check(name),
+        "check_valid": rules.equal_valid(name, sources + 1),
+        "in_place": True,
+    }
+    return rules.define(name, summary, {"scalar": "number"} if scalar else {}, **defaults | fields)
+
+
+def _ufunc(name: str, function: np.ufunc, **fields: Any) -> tp.OpDef:
+    sources = function.nin
+
+    def compute(_: tp.Attributes, result: tp.Array, *arrays: tp.Array) -> None:
+        function(*arrays[:sources], out=result)
+
+    return _define(name, f"`np.{function.__name__}`.", sources, compute=compute, **fields)
+
+
+def _with_scalar(name: str, function: np.ufunc, **fields: Any) -> tp.OpDef:
+    def compute(attributes: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
+        function(source, rules.as_element(attributes["scalar"], source), out=result)
+
+    summary = f"`np.{function.__name__}` of a tile and `scalar`."
+    return _define(name, summary, 1, scalar=True, compute=compute, **fields)
+
+
+def _unary(name: str, summary: str, function: Callable[..., Any], **fields: Any) -> tp.OpDef:
+    def compute(_: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
+        result[...] = function(source)
+
+    return _define(name, summary, 1, compute=compute, **fields)
+
+
+def _fill(attributes: tp.Attributes, result: tp.Array) -> None:
+    result[...] = rules.as_element(attributes["scalar"], result)
+
+
+def copy_cost(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> float:
+    """Of a copy inside UB, which moves whole blocks."""
+    rows, columns, _pitch = rules.as_rows(types[0], shapes[0])
+    size = rows * rules.round_up(columns * types[0].dtype.size, rules.BLOCK)
+    return 1 + target.path(rules.UB, rules.UB).cycles(size, tp.DType.u8)
+
+
+def _move_cpp(op: tp.Operation) -> str:
+    result, source = (value.buffer for value in op.operands)
+    return "TMOV({0}, {1});" if result.shape == source.shape else "TEXTRACT({0}, {1}, 0, 0);"
+
+
+add = _ufunc("add", np.add)
+sub = _ufunc("sub", np.subtract)
+mul = _ufunc("mul", np.multiply)
+div = _ufunc("div", np.divide)
+maximum = _ufunc("max", np.maximum)
+minimum = _ufunc("min", np.minimum)
+bit_and = _ufunc("and", np.bitwise_and)
+bit_or = _ufunc("or", np.bitwise_or)
+bit_xor = _ufunc(
+    "xor",
+    np.bitwise_xor,
+    roles="wrrs",
+    cpp="TXOR({0}, {1}, {2}, {3});",
+    scratch=lambda target, types: types[0],
+    in_place=False,
+)
+shl = _ufunc("shl", np.left_shift)
+shr = _ufunc("shr", np.right_shift)
+
+adds = _with_scalar("adds", np.add)
+subs = _with_scalar("subs", np.subtract)
+muls = _with_scalar("muls", np.multiply)
+# In place, the library multiplies by the reciprocal, which rounds differently.
+divs = _with_scalar("divs", np.divide, in_place=False)
+maxs = _with_scalar("maxs", np.maximum)
+mins = _with_scalar("mins", np.minimum)
+shls = _with_scalar("shls", np.left_shift)
+shrs = _with_scalar("shrs", np.right_shift)
+
+exp = _ufunc("exp", np.exp)
+log = _ufunc("log", np.log)
+sqrt = _ufunc("sqrt", np.sqrt)
+absolute = _ufunc("abs", np.absolute)
+neg = _ufunc("neg", np.negative)
+bit_not = _ufunc("not", np.invert)
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / np.sqrt(widened(x)))
+relu = _unary("relu", "`max(x, 0)`.", lambda x: np.maximum(x, 0))
+mov = _unary("mov", "Copy a tile inside UB.", lambda x: x, cost=copy_cost, cpp=_move_cpp)
+fill = _define(
+    "fill",
+    "Set every valid element to `scalar`.",
+    0,
+    scalar=True,
+    compute=_fill,
+    cpp="TEXPANDS({0}, {scalar});",
+)
+
+
+def _convert(attributes: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
+    if result.dtype.kind not in "iu" or source.dtype.kind in "iu":
+        result[...] = widened(source)
+        return
+    whole = tensor.ROUNDINGS[attributes.get("round", "trunc")](source.astype(np.float64))
+    # The hardware saturates to 32 or 64 bits; a narrower type keeps the low bits of that.
+    wide = np.iinfo(np.int64 if result.itemsize == 8 else np.int32)
+    fits = (whole >= wide.min) & (whole < -float(wide.min))
+    limit = np.where(whole > 0, wide.max, np.where(whole < 0, wide.min, 0))
+    result[...] = np.where(fits, np.where(fits, whole, 0).astype(np.int64), limit)
+
+
+def _convert_cost(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> float:
+    wider, price = max(types, key=lambda type: type.dtype.size), target.cost("cvt")
+    return price.fixed + price.slope * rules.repeats(target, wider, shapes[0])
+
+
+def _convert_cpp(op: tp.Operation) -> str:
+    result, source = (value.dtype for value in op.operands)
+    mode = op.get("round", "trunc") if source.is_float and not result.is_float else "rint"
+    return f"TCVT({{0}}, {{1}}, RoundMode::CAST_{mode.upper()});"
+
+
+def _check_convert(target: tp.Target, types: Types, attributes: tp.Attributes) -> None:
+    rules.check_vector_tiles("cvt", types)
+    if attributes.get("round", "trunc") not in tensor.ROUNDINGS:
+        raise tp.unknown("rounding", attributes["round"], tensor.ROUNDINGS)
+    if not target.can_cast(types[1].dtype, types[0].dtype):
+        raise tp.Error(f"{target.name} cannot convert {types[1].dtype} to {types[0].dtype}")
+
+
+cvt = rules.define(
+    "cvt",
+    "Convert. A float becomes an integer by `round`, or else by truncation; all else is to nearest.",
+    {"round": "str?"},
+    roles="wr",
+    compute=_convert,
+    cost=_convert_cost,
+    cpp=_convert_cpp,
+    check=_check_convert,
+    check_valid=rules.equal_valid("cvt"),
+)

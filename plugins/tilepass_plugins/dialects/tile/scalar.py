@@ -1,0 +1,186 @@
+"""Loops on the scalar pipe: slow, but exact for every element type and layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import tilepass as tp
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tile import rules
+from tilepass_plugins.dialects.tile.instruction import DIALECT, Shapes, Types, define_instruction
+from tilepass_plugins.dialects.traits import Elementwise
+
+_FOLDS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
+
+
+def scalar_cost(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> float:
+    """One access to each operand for each element."""
+    price = target.cost("scalar")
+    return price.fixed + price.slope * len(shapes) * max(rows * cols for rows, cols in shapes)
+
+
+def _check(target: tp.Target, types: Types, _: tp.Attributes) -> None:
+    rules.check_vector_tiles("the scalar pipe", types)
+
+
+def _check_broadcast(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> None:
+    rows, columns = shapes[0]
+    for shape in shapes[1:]:
+        rules.expect_valid("scalar_map", shape, shapes[0], (rows, 1), (1, columns), (1, 1))
+
+
+def _lambda(expression: str, count: int, attributes: Mapping[str, Any]) -> str:
+    """A C++ lambda of `count` elements, with its braces doubled for a template."""
+    names = [f"x{position}" for position in range(count)]
+    body = expression.format(*names, **attributes).replace("{", "{{").replace("}", "}}")
+    return f"[]({', '.join(f'auto {name}' for name in names)}) {{{{ return {body}; }}}}"
+
+
+def define_scalar_map(
+    dialect: tp.Dialect,
+    name: str,
+    summary: str,
+    find: Callable[[tp.Attributes], tp.OpDef],
+    attributes: Mapping[str, str] | None = None,
+) -> tp.OpDef:
+    """An instruction that runs the `cpp` of the tensor operation that `find` gives."""
+
+    def compute(attributes: tp.Attributes, result: tp.Array, *sources: tp.Array) -> None:
+        definition = find(attributes)
+        value = tp.Value(tp.TensorType(tp.DType.of(result.dtype), result.shape))
+        assert definition.meaning is not None
+        op = tp.Operation(definition, (), (value,), attributes, (), None)
+        result[...] = definition.meaning(op, None, *sources)
+
+    def cpp(op: tp.Operation) -> str:
+        result, *sources = op.operands
+        expression = _expression(find(op.attributes))
+        if sources[0].dtype.is_float and result.dtype.is_integer and expression == "{0}":
+            expression = f"scalar::{op.get('round', 'trunc')}({{0}})"
+        function = _lambda(expression, len(sources), op.attributes)
+        listed = ", ".join(f"{{{position + 1}}}" for position in range(len(sources)))
+        return f"scalar::map({{0}}, {function}, {listed});"
+
+    def check(target: tp.Target, types: Types, attributes: tp.Attributes) -> None:
+        _check(target, types, attributes)
+        _expression(find(attributes))
+
+    return define_instruction(
+        dialect,
+        name,
+        summary,
+        attributes,
+        operands=(2, None),
+        roles="wr",
+        pipe="S",
+        compute=compute,
+        cost=scalar_cost,
+        cpp=cpp,
+        check=check,
+        check_valid=_check_broadcast,
+        in_place=True,
+    )
+
+
+def _expression(definition: tp.OpDef) -> str:
+    elementwise = definition.trait(Elementwise)
+    if elementwise is None or elementwise.cpp is None:
+        raise tp.Error(f"'{definition.name}' has no C++ for the scalar pipe")
+    return elementwise.cpp
+
+
+def _named(attributes: tp.Attributes) -> tp.OpDef:
+    if (name := attributes["function"]) not in tensor.DIALECT.operations:
+        raise tp.unknown("tensor operation", name, tensor.DIALECT.operations)
+    return tensor.DIALECT[name]
+
+
+def _fold(attributes: tp.Attributes) -> np.ufunc:
+    if (name := attributes["function"]) not in _FOLDS:
+        raise tp.unknown("fold", name, _FOLDS)
+    return _FOLDS[name]
+
+
+def _reduce(attributes: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
+    result[...] = _fold(attributes).reduce(source, attributes["axis"], keepdims=True)
+
+
+def _reduce_cpp(op: tp.Operation) -> str:
+    function = _lambda(_expression(_named(op.attributes)), 2, {})
+    return f"scalar::reduce_{'rows' if op['axis'] else 'columns'}({{0}}, {function}, {{1}});"
+
+
+def _check_reduce(target: tp.Target, types: Types, shapes: Shapes, more: tp.Attributes) -> None:
+    rows, columns = shapes[1]
+    rules.expect_valid("scalar_reduce", shapes[0], (rows, 1) if more["axis"] else (1, columns))
+
+
+def _transpose(_: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
+    result[...] = source.T
+
+
+def _ramp(attributes: tp.Attributes, result: tp.Array) -> None:
+    rows, columns = np.indices(result.shape, sparse=True)
+    down, across = attributes["down"], attributes["across"]
+    result[...] = attributes["start"] + rows * down + columns * across
+
+
+def _fill(attributes: tp.Attributes, result: tp.Array) -> None:
+    result[...] = rules.as_element(attributes["scalar"], result)
+
+
+def _loop(name: str, summary: str, attributes: Any = None, **fields: Any) -> tp.OpDef:
+    fields |= {"pipe": "S", "cost": scalar_cost, "check": _check}
+    return rules.define(name, summary, attributes, **fields)
+
+
+scalar_map = define_scalar_map(
+    DIALECT,
+    "tile.scalar_map",
+    "The tensor operation `function` on each element. A source of one row or column broadcasts.",
+    _named,
+    {"function": "str"},
+)
+scalar_reduce = _loop(
+    "scalar_reduce",
+    "Fold along `axis` with the tensor operation `function`.",
+    {"function": "str", "axis": "int"},
+    roles="wr",
+    compute=_reduce,
+    cpp=_reduce_cpp,
+    check_valid=_check_reduce,
+)
+scalar_transpose = _loop(
+    "scalar_transpose",
+    "Transpose the valid part.",
+    roles="wr",
+    compute=_transpose,
+    cpp="scalar::transpose({0}, {1});",
+    check_valid=lambda target, types, shapes, _: rules.expect_valid(
+        "scalar_transpose", shapes[0], shapes[1][::-1]
+    ),
+)
+scalar_fill = _loop(
+    "scalar_fill",
+    "Set every valid element to `scalar`.",
+    {"scalar": "number"},
+    roles="w",
+    compute=_fill,
+    cpp="scalar::fill({0}, {scalar});",
+)
+scalar_iota = _loop(
+    "scalar_iota",
+    "`start + row * down + column * across`.",
+    {"start": "size", "down": "size", "across": "size"},
+    roles="w",
+    compute=_ramp,
+    cpp="scalar::iota({0}, {start}, {down}, {across});",
+)
