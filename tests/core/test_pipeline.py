@@ -154,7 +154,8 @@ def test_only_the_plugins_in_use_are_imported(tmp_path):
 
     (tmp_path / "f.tile").write_text(PROGRAM)
     script = (
-        "import sys, tilepass as tp; tp.Session(passes=['cse']).passes(tp.Module(''), tp.Session().target())\n"
+        "import sys, tilepass as tp\n"
+        "tp.Session(passes=['cse']).passes(tp.Module(''), tp.Session().target())\n"
         "print([m for m in sys.modules if m.startswith('tilepass_plugins.passes.tensor.')])"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)

@@ -103,6 +103,8 @@ class Facts:
             if not is_less and self.equal(a, b):
                 return 1
         elif isinstance(size, nodes.FloorDiv | nodes.Mod):
+            if parts[1] == 0:  # Perhaps never evaluated: the error can wait.
+                return size
             if self.at_most(0, parts[0]) and self.at_most(parts[0] + 1, parts[1]):
                 return parts[0] if isinstance(size, nodes.Mod) else 0
         return norm(size.func(*parts))

@@ -122,7 +122,7 @@ def _space(passes: "list[tp.Pass]", given: list[str]) -> dict[Knob, list[Any]]:
 def _configuration(
     session: "tp.Session", options: "tp.CommonOptions", best: Choice, output: Path
 ) -> str:
-    """The present configuration with the flags and the winner, as a file that stands at `output`."""
+    """The configuration with the flags and the winner, as a file that stands at `output`."""
     import tomli_w
 
     def moved(name: str, folder: Path) -> str:

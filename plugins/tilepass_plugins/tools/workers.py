@@ -1,4 +1,4 @@
-"""Runs the independent jobs of `fuzz` and `tune`: here, in local processes, or on a Dask cluster."""
+"""Runs the jobs of `fuzz` and `tune`: here, in local processes, or on a Dask cluster."""
 
 import itertools
 import signal

@@ -1,0 +1,68 @@
+"""Runs the examples of every page, word for word. CONTRIBUTING.md describes the fences."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tilepass as tp
+from tests.environments import layered_environment
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
+FENCE = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def page_name(page):
+    return str(page.relative_to(ROOT))
+
+
+def run_console(text, folder, variables):
+    """Gives the folder that the commands end in."""
+    for command, *expected in (part.splitlines() for part in re.split(r"(?m)^\$ ", text)[1:]):
+        if command.startswith("cd "):
+            folder = folder / command[3:]
+            continue
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=folder,
+            env=variables,
+            text=True,
+            stdout=-1,
+            stderr=subprocess.STDOUT,
+        )
+        assert bool(done.returncode) == any("error:" in line for line in expected), done.stdout
+        rest = " ".join(done.stdout.split())
+        for piece in (" ".join(part.split()) for line in expected for part in line.split("...")):
+            assert piece in rest, f"$ {command}\n{done.stdout}"
+            rest = rest[rest.index(piece) + len(piece) :]
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_examples_work(page, tmp_path, monkeypatch):
+    folder, scope = tmp_path / "work", {"__name__": "__main__"}
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    variables = layered_environment(tmp_path / "environment")
+    for number, (language, title, text) in enumerate(FENCE.findall(page.read_text())):
+        monkeypatch.chdir(folder)
+        if title:
+            (folder / title).parent.mkdir(parents=True, exist_ok=True)
+            (folder / title).write_text(text)
+        elif language == "console":
+            folder = run_console(text, folder, variables)
+        elif language == "tile":
+            tp.Session({}).parse(text, page.name)
+        elif language == "python":
+            source = tmp_path / f"example_{number}.py"  # Kernels with loops are read from source.
+            source.write_text(text)
+            exec(compile(text, source, "exec"), scope)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", FENCE.sub("", page.read_text())):
+        assert (page.parent / link).exists(), link

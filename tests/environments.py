@@ -1,0 +1,24 @@
+"""A throw-away Python environment on top of the running one, into which tests can install."""
+
+import os
+import site
+import sysconfig
+import venv
+
+
+def layered_environment(folder):
+    """Make the environment in `folder`, and give the variables of a shell that uses it."""
+    venv.create(folder, symlinks=True)
+    packages = sysconfig.get_path("purelib", vars={"base": str(folder)})
+    with open(os.path.join(packages, "below.pth"), "w") as file:
+        file.writelines(
+            f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages()
+        )
+    for name in "pip", "pytest", "tilepass":
+        script = folder / "bin" / name
+        script.write_text(f'#!/bin/sh\nexec "$(dirname "$0")/python" -P -m {name} "$@"\n')
+        script.chmod(0o755)
+    return os.environ | {
+        "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "COLUMNS": "200",
+    }
