@@ -215,6 +215,11 @@ class Rewriter:
         block.arguments = tuple(arguments)
         self.module.version += 1
 
+    def set_results(self, op: Operation, results: Iterable[Value]) -> None:
+        """Keep only some of an operation's results. Those that it loses must be unused."""
+        op.results = tuple(results)
+        self.touched(op)
+
     def replace_uses(self, old: Value, new: Value, but: Operation | None = None) -> None:
         """Make every user of `old`, except `but`, use `new`."""
         for user in list(old.users):

@@ -74,6 +74,12 @@ def define_elementwise(
     )
 
 
+def commutes(definition: tp.OpDef) -> bool:
+    """Whether its two operands can change places."""
+    trait = definition.trait(Elementwise)
+    return trait is not None and trait.commutative
+
+
 def _ufunc(name: str, function: Any, takes: str = _FLOAT, **more: Any) -> tp.OpDef:
     summary = f"`np.{function.__name__}`."
     return define_elementwise(DIALECT, name, summary, function.nin, function, takes, **more)
@@ -231,6 +237,8 @@ def _cast(op: tp.Operation, _: tp.Frame, array: tp.Array) -> tp.Array:
     array = widened(array)
     if array.dtype.kind == "f" and op.result.dtype.is_integer:
         array = ROUNDINGS[op.get("round", "trunc")](array).astype(np.int64)
+    elif array.dtype.kind == "f" and "round" in op.attributes:
+        array = ROUNDINGS[op["round"]](array)
     return as_result(op, array)
 
 
@@ -261,7 +269,7 @@ choose = DIALECT.define(
 )
 cast = DIALECT.define(
     "cast",
-    "`x.astype(dtype)`. Integers wrap; a float becomes an integer by `round`, or else by truncation.",
+    "`x.astype(dtype)`: integers wrap. `round` first makes a float a whole number.",
     operands=1,
     attributes={"dtype": "str", "round": "str?"},
     infer=_infer_cast,

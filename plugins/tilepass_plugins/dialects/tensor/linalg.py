@@ -24,8 +24,11 @@ def _result_dtype(types: Types, attributes: tp.Attributes, channels: sym.Size) -
         types[0].dtype,
     ):
         raise tp.Error(f"cannot multiply {types[0].dtype} into {dtype}")
-    if len(types) > 2 and not tp.same_type(types[2], bias := tp.TensorType(dtype, (channels,))):
-        raise tp.Error(f"the bias must be {bias}, not {types[2]}")
+    if len(types) > 2:
+        is_wide = dtype.is_float and types[2].dtype is tp.DType.f32
+        bias = tp.TensorType(tp.DType.f32 if is_wide else dtype, (channels,))
+        if not tp.same_type(types[2], bias):
+            raise tp.Error(f"the bias must be {bias}, not {types[2]}")
     return dtype
 
 

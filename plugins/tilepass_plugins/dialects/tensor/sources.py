@@ -121,3 +121,14 @@ def scalar_of(value: tp.Value) -> Any:
     """The number or size in every element of `value`, or None if that is not known."""
     op = value.made_by(full)
     return None if op is None else op["value"]
+
+
+def number_of(value: tp.Value) -> Any:
+    """The number in every element of `value`, as its type holds it; None if it is not static."""
+    if (number := scalar_of(value)) is None or isinstance(number, sym.Expr):
+        return None
+    if not value.dtype.is_float and 0 <= number < 128:
+        return int(number) if value.dtype.is_integer else bool(number)
+    with np.errstate(all="ignore"):
+        held = np.asarray(number).astype(value.dtype.numpy)
+    return float(held) if value.dtype.is_float else held.item()

@@ -1,0 +1,157 @@
+"""Writes sequences of tensor operations as arithmetic: `1 / (exp(-x) + 1)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.traits import Elementwise
+
+Operand: TypeAlias = "Term | float | sym.Size"
+
+
+def _operator(definition: tp.OpDef, swapped: bool = False) -> Callable[[Term, Operand], Term]:
+    if swapped:
+        return lambda self, other: self.like(other).apply(definition, self)
+    return lambda self, other: self.apply(definition, other)
+
+
+def _comparison(mode: str) -> Callable[[Term, Operand], Comparison]:
+    return lambda self, other: Comparison(mode, self, self.like(other))
+
+
+@attrs.frozen(eq=False)
+class Term:
+    """A value, and the place where operations on it are made. Numbers take its element type."""
+
+    builder: tp.Builder
+    value: tp.Value
+
+    @property
+    def dtype(self) -> tp.DType:
+        return self.value.dtype
+
+    @property
+    def shape(self) -> tp.Shape:
+        return self.value.shape
+
+    @property
+    def number(self) -> Any:
+        """The number in every element, or None."""
+        return tensor.number_of(self.value)
+
+    def like(self, other: Operand, dtype: tp.DType | None = None) -> Term:
+        if isinstance(other, Term):
+            return other
+        return Term(self.builder, tensor.scalar(self.builder, other, dtype or self.dtype))
+
+    def apply(self, definition: tp.OpDef, /, *others: Operand, **attributes: Any) -> Term:
+        values = [self.like(other).value for other in others]
+        return Term(self.builder, self.builder(definition, self.value, *values, **attributes))
+
+    def cast(self, dtype: tp.DType, round: str | None = None) -> Term:
+        if round is None and dtype is self.dtype:
+            return self
+        if round is None and not self.shape and (number := self.number) is not None:
+            if dtype.is_float or not self.dtype.is_float:
+                return self.like(self.like(number, dtype).number, dtype)
+        return self.apply(tensor.cast, dtype=dtype.name, round=round)
+
+    def bitcast(self, dtype: tp.DType) -> Term:
+        return self if dtype is self.dtype else self.apply(tensor.bitcast, dtype=dtype.name)
+
+    def rounded(self, how: str) -> Term:
+        """The whole number that `how` picks, still as a float."""
+        return self.cast(self.dtype, how)
+
+    def reshape(self, shape: Sequence[sym.Size]) -> Term:
+        return self.apply(tensor.reshape, shape=shape)
+
+    def broadcast(self, shape: Sequence[sym.Size]) -> Term:
+        is_same = tp.same_shape(self.shape, tuple(shape))
+        return self if is_same else self.apply(tensor.broadcast, shape=shape)
+
+    def at_least(self, other: Operand) -> Term:
+        return self.apply(tensor.maximum, other)
+
+    def at_most(self, other: Operand) -> Term:
+        return self.apply(tensor.minimum, other)
+
+    def __neg__(self) -> Term:
+        return self.apply(tensor.neg)
+
+    def __abs__(self) -> Term:
+        return self.apply(tensor.absolute)
+
+    __add__ = __radd__ = _operator(tensor.add)
+    __mul__ = __rmul__ = _operator(tensor.mul)
+    __sub__, __rsub__ = _operator(tensor.sub), _operator(tensor.sub, swapped=True)
+    __truediv__, __rtruediv__ = _operator(tensor.div), _operator(tensor.div, swapped=True)
+    __and__, __or__ = _operator(tensor.bit_and), _operator(tensor.bit_or)
+    __xor__ = _operator(tensor.bit_xor)
+    __lshift__, __rshift__ = _operator(tensor.shift_left), _operator(tensor.shift_right)
+    __lt__, __le__ = _comparison("lt"), _comparison("le")
+    __gt__, __ge__ = _comparison("gt"), _comparison("ge")
+    equals, differs = _comparison("eq"), _comparison("ne")
+
+
+@attrs.frozen(eq=False)
+class Comparison:
+    """`a MODE b`, which becomes an operation only by choosing between two values."""
+
+    mode: str
+    a: Term
+    b: Term
+
+    def choose(self, then: Operand, otherwise: Operand, dtype: tp.DType | None = None) -> Term:
+        """Two numbers take `dtype`, or else the type of what is compared."""
+        typed = next((x.dtype for x in (then, otherwise) if isinstance(x, Term)), dtype)
+        branches = self.a.like(then, typed), self.a.like(otherwise, typed)
+        return self.a.apply(tensor.choose, self.b, *branches, mode=self.mode)
+
+
+def terms_of(op: tp.Operation, builder: tp.Builder) -> list[Term]:
+    return [Term(builder, operand) for operand in op.operands]
+
+
+def exp(x: Term) -> Term:
+    return x.apply(tensor.exp)
+
+
+def log(x: Term) -> Term:
+    return x.apply(tensor.log)
+
+
+def sqrt(x: Term) -> Term:
+    return x.apply(tensor.sqrt)
+
+
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    """Horner's rule, with the constant first."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def sign_bit(x: Term) -> Term:
+    """The sign of an f32, in place in an i32."""
+    return x.bitcast(tp.DType.i32) & -(2**31)
+
+
+def with_sign(magnitude: Term, sign: Term) -> Term:
+    """`np.copysign`, for an f32 `magnitude` that is not negative."""
+    return (magnitude.bitcast(tp.DType.i32) | sign_bit(sign)).bitcast(tp.DType.f32)
+
+
+def mark_dcache(result: tp.Value, bytes: int, builder: tp.Builder) -> None:
+    """Leave the need for a data cache on the operation behind `result`, past any casts."""
+    while step := result.made_by(tensor.cast, tensor.bitcast, tensor.broadcast):
+        result = step.operands[0]
+    if bytes and result.producer is not None and result.producer.definition.trait(Elementwise):
+        builder.rewriter.set_attributes(result.producer, dcache=bytes)
