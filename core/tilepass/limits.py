@@ -13,3 +13,5 @@ DIGITS = 40
 """The length of a number in IR text."""
 ARRAY_BYTES = 8 << 30
 """All the arrays that an engine holds for one run."""
+MACHINE_STEPS = 1 << 25
+"""The instructions and flags that the machine engine follows in one launch, and its launches."""

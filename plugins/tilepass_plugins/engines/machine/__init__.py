@@ -1,0 +1,116 @@
+"""The `machine` engine: the judge of the machine form.
+
+`host` lists the launches. For each, `tracer` lists the `steps` of every block, `ordering` finds
+what happens before what, and `schedule` and `global_memory` look for faults. Only then does `plan`
+compute values. `timing` estimates cycles, and `report` presents them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+import tilepass as tp
+from tilepass_plugins.engines.machine import global_memory, report
+from tilepass_plugins.engines.machine.host import Host, Launch
+from tilepass_plugins.engines.machine.plan import Kernel, Plan
+from tilepass_plugins.engines.machine.steps import Memories
+from tilepass_plugins.engines.machine.timing import Simulation
+
+_PLANS_KEPT = 4096
+"""Between calls, what is known of this many launches is kept."""
+
+
+class Machine(tp.Engine):
+    """Runs the machine form on a simulated chip: values, faults and estimated cycles."""
+
+    name = "machine"
+    requires = ("synchronised",)
+
+    def load(self, module: tp.Module, context: tp.Context) -> Callable[[tp.Call], tp.Outcome]:
+        return _Chip(module, context).run
+
+
+class _Progress:
+    """Counts each block once when it is judged, and once when it is computed."""
+
+    def __init__(self, tell: Callable[[int, int], None] | None, total: int) -> None:
+        self.tell, self.done, self.total = tell, 0, total
+
+    def tick(self, blocks: int) -> None:
+        if self.tell and blocks:
+            self.done += blocks
+            self.tell(self.done, self.total)
+
+
+class _Chip:
+    def __init__(self, module: tp.Module, context: tp.Context) -> None:
+        self.module, self.context, self.target = module, context, context.target
+        self.memories = Memories(self.target)
+        self.kernels: dict[tp.Function, Kernel] = {}
+        self.plans: dict[tuple[tp.Function, tuple[int, ...]], Plan] = {}
+
+    def run(self, call: tp.Call) -> tp.Outcome:
+        entry, host = self.module.entry, Host(self.module, call)
+        if len(self.plans) > _PLANS_KEPT:
+            self.kernels, self.plans = {}, {}
+        groups = self._launch_all(host.launches, call)
+        simulated: dict[tuple[Plan, ...], Simulation] = {}
+        for plans in groups:
+            if plans not in simulated:
+                simulated[plans] = Simulation(plans, self.target, keep=call.trace)
+        epochs = [simulated[plans] for plans in groups]
+        facts = report.summary(epochs, self.target) | {"workspace_bytes": host.workspace_bytes}
+        if "work" in entry.attributes:
+            facts["bound_cycles"] = report.bound_cycles(entry["work"], call.sizes, self.target)
+        timeline = report.timeline(epochs, self.target) if call.trace else None
+        return tp.Outcome([] if call.timing_only else _results(host), facts, timeline)
+
+    def _kernel(self, function: tp.Function) -> Kernel:
+        if function not in self.kernels:
+            self.kernels[function] = Kernel(function, self.context, self.memories)
+        return self.kernels[function]
+
+    def _launch_all(self, launches: list[Launch], call: tp.Call) -> list[tuple[Plan, ...]]:
+        """Run the launches, and give them in groups that overlap."""
+        counted = launches if call.progress else ()
+        blocks = sum(self._kernel(each.kernel).bind(each.sizes)[1] for each in counted)
+        tick = _Progress(call.progress, blocks * (1 if call.timing_only else 2)).tick
+        groups: list[list[Plan]] = []
+        launches.reverse()
+        while launches:
+            launch = launches.pop()  # A buffer goes with the last launch that uses it.
+            if not (groups and launch.overlaps):
+                groups.append([])
+                epoch = global_memory.Epoch()
+            try:
+                plan = self._plan(launch, tick)
+                global_memory.check_ranges(launch, plan)
+                if not call.timing_only:
+                    epoch.admit(launch, plan)
+                    plan.kernel.compute(plan, launch, tick)
+            except tp.Error as error:
+                raise error.at(launch.op.location) from None
+            groups[-1].append(plan)
+        return list(map(tuple, groups))
+
+    def _plan(self, launch: Launch, tick: Callable[[int], None]) -> Plan:
+        key = launch.kernel, launch.sizes
+        if key in self.plans:
+            tick(self.plans[key].count)
+        else:
+            self.plans[key] = self._kernel(launch.kernel).plan(launch.sizes, tick)
+        return self.plans[key]
+
+
+def _results(host: Host) -> list[tp.Array]:
+    body, results = host.module.entry.body, []
+    for value, (buffer, start) in zip(body.yielded, host.results, strict=True):
+        global_memory.check_written(buffer, body.last and body.last.location)
+        shape, dtype, storage = host.sizes(value.shape), value.dtype.numpy, buffer.storage
+        strides = [stride * dtype.itemsize for stride in host.sizes(value.buffer.strides)]
+        array = np.ndarray(shape, dtype, storage.data, start, strides if buffer.size else None)
+        is_own = storage.given is None and storage is not host.workspace
+        results.append(array if is_own else array.copy())
+    return results

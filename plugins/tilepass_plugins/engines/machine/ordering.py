@@ -1,0 +1,172 @@
+"""What must happen before what in one block: pipes are queues, and flags and signals join them.
+
+A node is a step's position in the order of issue. Everything here holds for every interleaving.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise, repeat
+from typing import TypeAlias
+
+import tilepass as tp
+from tilepass_plugins.dialects import machine
+from tilepass_plugins.engines.machine.steps import CUBE, PIPES, VECTOR, Step
+
+Clock: TypeAlias = list[int]
+"""For each lane, its last node that is sure to have ended."""
+_SET, _WAIT = machine.set_flag, machine.wait_flag
+_SEND, _AWAIT = machine.send_signal, machine.await_signal
+
+
+class Order:
+    """The happens-before graph of a block's `steps`. Raises `Error` if it cannot run."""
+
+    def __init__(self, steps: Sequence[Step], vectors: int, target: tp.Target) -> None:
+        self.steps, self.events = steps, target.events
+        self.lanes: dict[int, list[int]] = defaultdict(list)
+        self.after: list[tuple[int, ...]] = [()] * len(steps)
+        """The nodes of other lanes that each node waits for."""
+        self._awaited_by: dict[int, list[int]] = defaultdict(list)
+        """For a node that sends a signal again, the waits that must have come before it."""
+        self._twice: list[tuple[int, int]] = []
+        self._left: list[int] = []
+        self._pair(*self._queue(vectors))
+        if self._twice:
+            again, first = (steps[node] for node in min(self._twice))
+            fault = f"sets it twice: no wait for it has been issued since {first}"
+            raise _misuse(again, fault, "wait for it first, or use another id")
+        in_order = all(after[-1] < node for node, after in enumerate(self.after) if after)
+        self.nodes = range(len(steps)) if in_order else self._sorted()
+        """One order in which the nodes can run."""
+
+    def _queue(self, vectors: int) -> tuple[dict[object, list[int]], dict[object, list[int]]]:
+        """Fill the lanes. Gives the nodes that raise, and that wait for, each flag or signal."""
+        raises: dict[object, list[int]] = defaultdict(list)
+        waits: dict[object, list[int]] = defaultdict(list)
+        lanes, after, width = self.lanes, self.after, len(PIPES)
+        plans: dict[Step, tuple[list[int], list[int], list[list[int]], bool]] = {}
+        for node, step in enumerate(self.steps):
+            if step not in plans:
+                uses = raises if step.op.definition in (_SET, _SEND) else waits
+                plans[step] = (
+                    lanes[step.lane],
+                    lanes[step.core * width],
+                    [uses[key] for key in self._keys(step, vectors)],
+                    step.op.definition is machine.pipe_barrier and step.op["pipe"] == "ALL",
+                )
+            lane, scalar, keys, drains = plans[step]
+            if drains:
+                own = range(step.lane + 1, step.lane + width)
+                after[node] = tuple(sorted(lanes[n][-1] for n in own if lanes.get(n)))
+            elif scalar and (not lane or scalar[-1] > lane[-1]):  # The scalar pipe issues it.
+                after[node] = (scalar[-1],)
+            lane.append(node)
+            for nodes in keys:
+                nodes.append(node)
+        self.lanes = {number: lane for number, lane in sorted(lanes.items()) if lane}
+        return raises, waits
+
+    def _keys(self, step: Step, vectors: int) -> list[object]:
+        definition, core, given = step.op.definition, step.core, step.attributes
+        if definition is _SET or definition is _WAIT:
+            return [(core, given["source"], self.events.key == "pair" and given["to"], given["id"])]
+        if definition is _SEND or definition is _AWAIT:
+            peers = range(VECTOR, VECTOR + max(vectors, 1)) if core == CUBE else (CUBE,)
+            return [
+                (core, p, given["id"]) if definition is _SEND else (p, core, given["id"])
+                for p in peers
+            ]
+        return []
+
+    def _pair(self, raises: dict[object, list[int]], waits: dict[object, list[int]]) -> None:
+        steps, after, never = self.steps, self.after, len(self.steps)
+        for key, waiting in waits.items():
+            raising = raises.get(key, [])
+            for wait, source in zip(waiting, chain(raising, repeat(never)), strict=False):
+                after[wait] = tuple(sorted((*after[wait], source))) if after[wait] else (source,)
+        for key, raising in raises.items():
+            waiting = waits.get(key, [])
+            self._left += raising[len(waiting) :][:1]
+            if steps[raising[0]].op.definition is _SEND:
+                for again, wait in zip(raising[1:], waiting, strict=False):
+                    self._awaited_by[again].append(wait)
+                continue
+            for (first, again), wait in zip(
+                pairwise(raising), chain(waiting, [never]), strict=False
+            ):
+                if wait > again:
+                    self._twice.append((again, first))
+                    break
+
+    def _sorted(self) -> list[int]:
+        after, done = self.after, [False] * (len(self.steps) + 1)
+        heads, order, before = dict.fromkeys(self.lanes, 0), list[int](), -1
+        while len(order) > before:
+            before = len(order)
+            for number, lane in self.lanes.items():
+                at = heads[number]
+                while at < len(lane) and all([done[other] for other in after[lane[at]]]):
+                    done[lane[at]] = True
+                    order.append(lane[at])
+                    at += 1
+                heads[number] = at
+        if stuck := sorted(self.lanes[n][at] for n, at in heads.items() if at < len(self.lanes[n])):
+            raise self._deadlock(stuck)
+        return order
+
+    def _deadlock(self, stuck: list[int]) -> tp.Error:
+        steps, lines = self.steps, []
+        waits = [node for node in stuck if steps[node].op.definition in (_WAIT, _AWAIT)]
+        for node in waits:
+            source = self.after[node][-1]
+            if source == len(steps):
+                lines.append(f"{steps[node]} waits for something that is never raised")
+            else:
+                lines.append(f"{steps[node]} waits for {steps[source]}, which is never reached")
+        return tp.Error("deadlock: " + ";\n  ".join(lines), steps[waits[0]].op.location)
+
+    def clocks(self) -> Iterator[tuple[int, Step, Clock]]:
+        """Each instruction, with what has surely ended before it starts. Checks what is left set."""
+        steps, after, awaited_by = self.steps, self.after, self._awaited_by
+        width, forever = max(self.lanes, default=0) + 1, len(steps)
+        clocks = {lane: [-1] * width for lane in self.lanes}
+        for lane, clock in clocks.items():
+            if PIPES[lane % len(PIPES)] not in self.events.barrier_pipes:
+                clock[lane] = forever
+        seen: list[Clock] = [[]] * len(steps)  # A clock is replaced, never changed.
+        for node in self.nodes:
+            step = steps[node]
+            clock = clocks[step.lane]
+            if node in awaited_by:
+                self._check_awaited(node, clock)
+            for other in after[node]:
+                lane = steps[other].lane
+                known = clock[lane]
+                clock = [a if a > b else b for a, b in zip(clock, seen[other], strict=False)]
+                clock[lane] = max(known, other)
+            if step.instruction is not None:
+                yield node, step, clock
+            elif step.op.definition is machine.pipe_barrier and clock[step.lane] < node:
+                clock = clock.copy()
+                clock[step.lane] = node
+            seen[node] = clocks[step.lane] = clock
+        if self._left:
+            step = steps[min(self._left)]
+            raise _misuse(step, "is left set when the kernel ends", "wait for it once more")
+
+    def _check_awaited(self, node: int, clock: Clock) -> None:
+        """Cores share no order of issue, so only a signal back shows that one was taken."""
+        for wait in self._awaited_by[node]:
+            if clock[(other := self.steps[wait]).lane] < wait:
+                raise _misuse(
+                    self.steps[node],
+                    f"may set it twice: nothing orders it after {other}, which takes the last one",
+                    "use another id, or await a signal from that core first",
+                )
+
+
+def _misuse(step: Step, fault: str, hint: str) -> tp.Error:
+    kind = "flag" if step.op.definition in (_SET, _WAIT) else "signal"
+    return tp.Error(f"{kind} misuse: {step} {fault}", step.op.location, hint)

@@ -1,0 +1,306 @@
+"""A step is an operation with its sizes known. Each is checked and costed once, however often it runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import gm, machine, tile
+from tilepass_plugins.engines.machine.spans import Box, common_span, span_text
+
+CUBE, VECTOR = 0, 1
+"""The cores of a block: the cube core, then the vector cores from `VECTOR` on."""
+PIPES = machine.PIPES
+Memory: TypeAlias = tuple[int, str]
+"""A core, and a space."""
+Value: TypeAlias = Callable[[sym.Size], int]
+
+
+class Access(NamedTuple):
+    """What an instruction does to one tile."""
+
+    role: str
+    memory: Memory
+    box: Box
+    buffer: tp.Operation
+    start: int
+    shape: tuple[int, ...]
+    type: tp.BufferType
+
+
+class Transfer(NamedTuple):
+    """What an instruction does in GM. Where it does so differs from one run to the next."""
+
+    role: str
+    """Besides an instruction's roles, `a` for an atomic update."""
+    position: int
+    parameter: int
+    box: Box
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: tp.DType
+
+
+@attrs.define(eq=False)
+class Step:
+    """One operation on one pipe. A lane numbers the pipes of all the cores of a block."""
+
+    op: tp.Operation
+    lane: int
+    attributes: dict[str, Any]
+    instruction: tile.Instruction | None = None
+    accesses: Sequence[Access] = ()
+    transfer: Transfer | None = None
+    varying: Sequence[str] = ()
+    cycles: float = 0.0
+    demand: float = 0.0
+    """The bytes a cycle that it asks of GM."""
+    arrays: list[Any] | None = None
+    """Its operands, once it has computed."""
+
+    @property
+    def core(self) -> int:
+        return self.lane // len(PIPES)
+
+    @property
+    def pipe(self) -> str:
+        return PIPES[self.lane % len(PIPES)]
+
+    def __str__(self) -> str:
+        op = self.op
+        shown = () if self.instruction else op.definition.attributes
+        details = ", ".join(str(self.attributes[name]) for name in shown)
+        text = f"{op.name}({details})" if details else op.name
+        text += f" on {self.pipe}"
+        if any(outer.definition is machine.on_core for outer in _around(op)):
+            text += f" of {core_name(self.core)}"
+        return text + (f" at {op.location}" if op.location else "")
+
+
+def _around(op: tp.Operation) -> list[tp.Operation]:
+    return [op.parent, *_around(op.parent)] if op.parent else []
+
+
+def core_name(core: int) -> str:
+    return "the cube core" if core == CUBE else f"vector core {core - VECTOR}"
+
+
+def lane_of(core: int, pipe: str) -> int:
+    return core * len(PIPES) + PIPES.index(pipe)
+
+
+def buffer_text(alloc: tp.Operation) -> str:
+    place = f" ({alloc.location})" if alloc.location else ""
+    return f"the buffer at {alloc.result.buffer.space} address {alloc['address']}{place}"
+
+
+def gm_operand(op: tp.Operation) -> tp.Value | None:
+    return next((value for value in op.operands if value.buffer.space == gm.GM), None)
+
+
+class Site(dict[tuple[int, ...], Step]):
+    """The steps of one operation, by its core and the values of its `sizes`.
+
+    The `varying` attributes, a place in GM or a scalar operand, change neither hazards nor cost.
+    They stay out of the step, so that blocks that differ only in them are judged once.
+    """
+
+    def __init__(self, op: tp.Operation, kernel: tp.Function, target: tp.Target) -> None:
+        self.op, self.kernel, self.target = op, kernel, target
+        self.instruction = tile.instruction_of(op)
+        self.varying: list[str] = []
+        self.window = gm_operand(op)
+        declared, sizes = op.definition.attributes, []
+        self.attributes = {}
+        for name, value in op.attributes.items():
+            symbolic = list(tp.sizes_in(value))
+            is_data = name == "start" or declared.get(name, "").startswith("number")
+            if symbolic and (is_data or (name == "offset" and self.window is not None)):
+                self.varying.append(name)
+                self.attributes[name] = tp.map_sizes(value, lambda _: 0)
+            elif name in declared or not symbolic:
+                self.attributes[name] = value
+                sizes += symbolic
+        for value in op.operands:
+            if value.buffer.space == gm.GM:
+                sizes += tp.sizes_in(value.buffer.strides)
+            elif (view := value.made_by(tile.view)) is not None:
+                sizes += tp.sizes_in(tuple(view.get(name, 0) for name in tile.view.attributes))
+            else:
+                raise tp.Error(f"'{op.name}' needs a 'tile.view', not {value.type}", op.location)
+        self.sizes = list(dict.fromkeys(sizes))
+
+    def __missing__(self, key: tuple[int, ...]) -> Step:
+        known = dict(zip(self.sizes, key[1:], strict=True))
+        attributes = tp.map_sizes(self.attributes, known.__getitem__)
+        try:
+            if self.instruction is None:
+                step = _ordering_step(self.op, key[0], attributes, self.target)
+            else:
+                step = self._instruction_step(key[0], attributes, lambda s: known.get(s, s))
+        except tp.Error as error:
+            raise error.at(self.op.location) from None
+        self[key] = step
+        return step
+
+    def _instruction_step(self, core: int, attributes: dict[str, Any], value: Value) -> Step:
+        op, instruction, target = self.op, self.instruction, self.target
+        assert instruction is not None
+        types, shapes, accesses, transfer = [], [], [], None
+        for position, operand in enumerate(op.operands):
+            role, type = instruction.role(position), operand.buffer
+            if type.space == gm.GM:
+                shape = attributes["extent"]
+                type = tp.BufferType(gm.GM, type.dtype, shape, map(value, type.strides))
+                role = "a" if role != "r" and attributes.get("atomic") else role
+                parameter = self.kernel.parameters.index(gm.root_of(operand))
+                strides = tuple([stride * type.dtype.size for stride in type.strides])
+                box = Box.of(0, shape, strides, type.dtype.size)
+                transfer = Transfer(role, position, parameter, box, shape, strides, type.dtype)
+            else:
+                accesses.append(_access(operand, role, core, value, target))
+                shape = accesses[-1].shape
+            if role != "s" and min(shape, default=1) < 1:
+                raise tp.Error(
+                    f"'{op.name}' runs on the empty extent {tp.shape_text(shape)}",
+                    hint="guard it with an 'if'",
+                )
+            types.append(type)
+            shapes.append(shape)
+        if instruction.check:
+            instruction.check(target, types, attributes)
+        if instruction.check_valid:
+            instruction.check_valid(target, types, shapes, attributes)
+        pipe = instruction.pipe
+        pipe = pipe if isinstance(pipe, str) else pipe(target, types)
+        if pipe in (("V",) if core == CUBE else ("M", "MTE1", "FIX")):
+            raise tp.Error(f"'{op.name}' runs on {pipe}, which {core_name(core)} lacks")
+        step = Step(op, lane_of(core, pipe), attributes, instruction, accesses, transfer)
+        _check_overlap(step, instruction)
+        step.varying, step.cycles = (
+            self.varying,
+            instruction.cost(target, types, shapes, attributes),
+        )
+        if transfer is not None and step.cycles:
+            # An indirect load names a whole table, but moves only what fills its tile.
+            moved = math.prod(accesses[0].shape if accesses else transfer.shape)
+            step.demand = moved * transfer.dtype.size / step.cycles
+        return step
+
+
+def _ordering_step(
+    op: tp.Operation, core: int, attributes: dict[str, Any], target: tp.Target
+) -> Step:
+    is_flag = op.definition in (machine.set_flag, machine.wait_flag)
+    pipe = attributes[
+        "to" if op.definition is machine.wait_flag else "source" if is_flag else "pipe"
+    ]
+    step = Step(op, lane_of(core, "S" if pipe == "ALL" else pipe), attributes)
+    kind, ids = ("flag", target.events.ids) if is_flag else ("signal", target.events.cross_core_ids)
+    if "id" in op.definition.attributes and not 0 <= attributes["id"] < ids:
+        raise tp.Error(f"{kind} misuse: the id of {step} is out of range; there are {ids} ids")
+    pair = f"{attributes.get('source')}>{attributes.get('to')}"
+    if pair in target.events.library_pairs and attributes["id"] == 0:
+        raise tp.Error(f"flag misuse: {step} takes the id that the vendor's library keeps")
+    return step
+
+
+def _access(operand: tp.Value, role: str, core: int, value: Value, target: tp.Target) -> Access:
+    view, type = operand.producer, operand.buffer
+    assert view is not None and view.operands[0].producer is not None
+    alloc = view.operands[0].producer
+    (slots, room), size = alloc.result.shape, type.dtype.size
+    slot, offset = value(view.get("slot", 0)), value(view.get("offset", 0))
+    valid = tuple(map(value, view["valid"]))
+    if not all(0 <= n <= most for n, most in zip(valid, type.shape, strict=True)):
+        raise tp.Error(f"overflow: the valid shape {tp.shape_text(valid)} does not fit {type}")
+    start = alloc["address"] + slot * room + offset
+    touched = type.shape if role == "s" else valid
+    box = Box.of(start, touched, [stride * size for stride in type.strides], size)
+    if not 0 <= slot < slots or offset < 0 or offset + box.end - start > room:
+        raise tp.Error(
+            f"overflow: {tp.shape_text(touched)} of {type}, at byte {offset} of slot {slot}, does "
+            f"not fit the {slots} x {room} bytes of {buffer_text(alloc)}"
+        )
+    if start % (alignment := target.memory(type.space).alignment):
+        raise tp.Error(
+            f"misalignment: {type} starts at byte {start}, which is no multiple of {alignment}"
+        )
+    if "core" in view.attributes:
+        core = VECTOR + value(view["core"])
+        if not 0 <= core - VECTOR < target.cores.vectors_per_cube:
+            raise tp.Error(f"a block has no vector core {core - VECTOR}")
+    return Access(role, (core, type.space), box, alloc, start, valid, type)
+
+
+def _check_overlap(step: Step, instruction: tile.Instruction) -> None:
+    for at, first in enumerate(step.accesses):
+        for second in step.accesses[at + 1 :]:
+            roles = first.role + second.role
+            if roles == "rr" or first.memory != second.memory:
+                continue
+            is_same = first.box == second.box and first.shape == second.shape
+            if is_same and instruction.in_place and "r" in roles and "s" not in roles:
+                continue
+            if span := common_span(first.box, second.box):
+                what = "its scratch tile" if "s" in roles else "its destination"
+                rule = "only if they are the very same tile" if instruction.in_place else "never"
+                raise tp.Error(
+                    f"illegal overlap: in {step}, {what} shares {span_text(span)} of "
+                    f"{first.memory[1]} with another operand",
+                    hint=None if "s" in roles else f"it runs in place {rule}",
+                )
+
+
+def check_buffer(alloc: tp.Operation, kernel: tp.Function, target: tp.Target) -> None:
+    """A buffer must lie, aligned, in the part of its memory that is the kernel's to use."""
+    type = alloc.result.buffer
+    if "address" not in alloc.attributes:
+        raise tp.Error("this buffer has no address", hint="run place-buffers")
+    memory, start = target.memory(type.space), alloc["address"]
+    cache = kernel.get("dcache", 0) if type.space == "UB" else 0
+    if start < 0 or start + type.bytes > memory.usable - cache:
+        less = [
+            f"{n:,} {why}" for n, why in ((memory.reserved, "reserved"), (cache, "of dcache")) if n
+        ]
+        raise tp.Error(
+            f"overflow: a buffer takes {span_text((start, start + type.bytes))} of {type.space}, "
+            f"which has {memory.bytes:,}" + (f" less {' and '.join(less)}" if less else "")
+        )
+    if start % memory.alignment:
+        raise tp.Error(
+            f"misalignment: the {type.space} address {start} is no multiple of {memory.alignment}"
+        )
+
+
+class Memories(dict[Memory, tp.Array]):
+    """The bytes on chip. They start as NaN, and blocks use them in turn."""
+
+    def __init__(self, target: tp.Target) -> None:
+        self.target = target
+
+    def __missing__(self, memory: Memory) -> tp.Array:
+        self[memory] = np.full(self.target.memory(memory[1]).bytes, 0xFF, np.uint8)
+        return self[memory]
+
+    def operands(self, step: Step) -> list[Any]:
+        """An array for each tile of `step`, and a gap for its operand in GM."""
+        arrays: list[Any] = [
+            np.ndarray(
+                access.shape,
+                access.type.dtype.numpy,
+                self[access.memory],
+                access.start,
+                [stride * access.type.dtype.size for stride in access.type.strides],
+            )
+            for access in step.accesses
+        ]
+        if step.transfer is not None:
+            arrays.insert(step.transfer.position, None)
+        return arrays

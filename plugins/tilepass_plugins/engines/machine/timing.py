@@ -1,0 +1,187 @@
+"""Estimates cycles: blocks queue for cores, pipes run their steps, and transfers share GM.
+
+When the transfers under way ask for more than the chip's GM rate, all slow down by one factor.
+So they run on a common clock, which falls behind the real one. Blocks with the same steps that
+start together stay together, and are simulated once.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter, deque
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+import attrs
+
+import tilepass as tp
+from tilepass_plugins.engines.machine.plan import Block, Plan
+
+
+@attrs.define(eq=False)
+class LaunchTime:
+    """How one launch spent its time. `busy` and `occupied` add up over its blocks."""
+
+    plan: Plan
+    start: float = math.inf
+    end: float = 0.0
+    occupied: float = 0.0
+    throttled: float = 0.0
+    """The part of `occupied` in which the chip's GM rate held transfers back."""
+    busy: dict[int, float] = attrs.field(factory=dict)
+    """By lane."""
+
+
+class Job:
+    """Blocks that run in step with each other, each on its own (cube, vector) cores."""
+
+    def __init__(self, launch: LaunchTime, blocks: list[Block], start: float) -> None:
+        self.launch, self.blocks, self.start = launch, blocks, start
+        self.order = blocks[0].schedule.order
+        self.cores: list[tuple[list[int], list[int]]] = []
+        self.ends = [-1.0] * len(self.order.steps)
+        self.transfer_starts: dict[int, float] = {}
+        self.heads = dict.fromkeys(self.order.lanes, 0)
+        self.times = dict.fromkeys(self.order.lanes, start)
+        self.busy = dict.fromkeys(self.order.lanes, 0.0)
+        self.waiting: dict[int, list[int]] = {}
+        self.running = len(self.heads)
+        self.throttled_before = 0.0
+
+
+class Simulation:
+    """Runs launches that overlap, from cycle 0. With `keep`, its `jobs` stay for a timeline."""
+
+    def __init__(self, plans: Sequence[Plan], target: tp.Target, keep: bool = False) -> None:
+        self.launches = [LaunchTime(plan) for plan in plans]
+        self.cycles = 0.0
+        self.cores_used = Counter[str]()
+        self.jobs: list[Job] = []
+        self._keep, self._rate = keep, target.gm_rate
+        self._free = list(range(target.cores.cube)), list(range(target.cores.vector))
+        self._queues = [
+            deque(
+                (launch, deque(launch.plan.blocks))
+                for launch in self.launches
+                if launch.plan.kernel.cubes == cubes and launch.plan.blocks
+            )
+            for cubes in (1, 0)
+        ]
+        self._serial = itertools.count()
+        self._due: list[tuple[float, int, Job, int]] = []
+        """When a lane starts a transfer or, as lane -1, a job ends."""
+        self._throttled = 0.0
+        self._run()
+
+    def _run(self) -> None:
+        due, serial, rate = self._due, self._serial, self._rate
+        flowing: list[tuple[float, int, Job, int, float]] = []
+        now = slowed = demand = 0.0
+        self._dispatch(now)
+        while due or flowing:
+            speed = rate / demand if demand > rate else 1.0
+            arrival = now + max(flowing[0][0] - slowed, 0.0) / speed if flowing else math.inf
+            is_due = bool(due) and due[0][0] < arrival
+            then = due[0][0] if is_due else arrival
+            slowed += (then - now) * speed
+            if speed < 1.0:
+                self._throttled += then - now
+            now = then
+            if not is_due:
+                _, _, job, lane, asked = heappop(flowing)
+                demand = demand - asked if flowing else 0.0
+                self._arrive(job, lane, now)
+                continue
+            _, _, job, lane = heappop(due)
+            if lane < 0:
+                self._retire(job, now)
+                continue
+            step = job.order.steps[job.order.lanes[lane][job.heads[lane]]]
+            demand += (asked := step.demand * len(job.blocks))
+            heappush(flowing, (slowed + step.cycles, next(serial), job, lane, asked))
+        self.cycles = now
+
+    def _dispatch(self, now: float) -> None:
+        cubes, vectors = self._free
+        for queue in self._queues:
+            while queue:
+                launch, blocks = queue[0]
+                kernel, jobs = launch.plan.kernel, {}
+                while blocks and len(cubes) >= kernel.cubes and len(vectors) >= kernel.vectors:
+                    block = blocks.popleft()
+                    if block.schedule not in jobs:
+                        jobs[block.schedule] = Job(launch, [block], now)
+                    else:
+                        jobs[block.schedule].blocks.append(block)
+                    taken = (
+                        [heappop(cubes) for _ in range(kernel.cubes)],
+                        [heappop(vectors) for _ in range(kernel.vectors)],
+                    )
+                    jobs[block.schedule].cores.append(taken)
+                for job in jobs.values():
+                    launch.start, job.throttled_before = min(launch.start, now), self._throttled
+                    for kind, cores in zip(("cube", "vector"), job.cores[-1], strict=True):
+                        if cores and cores[-1] >= self.cores_used[kind]:
+                            self.cores_used[kind] = cores[-1] + 1
+                    self._advance(job, list(job.heads))
+                if blocks:
+                    break
+                queue.popleft()
+
+    def _arrive(self, job: Job, lane: int, now: float) -> None:
+        node = job.order.lanes[lane][job.heads[lane]]
+        if self._keep:
+            job.transfer_starts[node] = job.times[lane]
+        job.busy[lane] += now - job.times[lane]
+        job.ends[node] = job.times[lane] = now
+        job.heads[lane] += 1
+        self._advance(job, [lane, *job.waiting.pop(node, ())])
+
+    def _advance(self, job: Job, ready: list[int]) -> None:
+        """Run lanes ahead until each needs GM, or a step whose end is not known yet."""
+        steps, after, ends, waiting = job.order.steps, job.order.after, job.ends, job.waiting
+        while ready:
+            lane = ready.pop()
+            nodes, time, busy = job.order.lanes[lane], job.times[lane], 0.0
+            for at in range(job.heads[lane], len(nodes)):
+                node, is_blocked = nodes[at], False
+                for other in after[node]:
+                    if (end := ends[other]) > time:
+                        time = end
+                    elif end < 0:
+                        waiting.setdefault(other, []).append(lane)
+                        is_blocked = True
+                        break
+                if is_blocked:
+                    break
+                step = steps[node]
+                if step.demand:
+                    heappush(self._due, (time, next(self._serial), job, lane))
+                    break
+                busy += step.cycles
+                ends[node] = time = time + step.cycles
+                if node in waiting:
+                    ready += waiting.pop(node)
+            else:
+                at = len(nodes)
+                job.running -= 1
+            job.heads[lane], job.times[lane] = at, time
+            job.busy[lane] += busy
+        if not job.running:
+            heappush(self._due, (max(job.times.values()), next(self._serial), job, -1))
+
+    def _retire(self, job: Job, now: float) -> None:
+        launch, count = job.launch, len(job.blocks)
+        launch.end = now
+        launch.occupied += (now - job.start) * count
+        launch.throttled += (self._throttled - job.throttled_before) * count
+        for lane, busy in job.busy.items():
+            launch.busy[lane] = launch.busy.get(lane, 0.0) + busy * count
+        for taken in job.cores:
+            for free, cores in zip(self._free, taken, strict=True):
+                for core in cores:
+                    heappush(free, core)
+        if self._keep:
+            self.jobs.append(job)
+        self._dispatch(now)

@@ -1,0 +1,208 @@
+"""Turns a kernel into a Python function that lists the steps of one block, as its cores issue them.
+
+Control flow depends on sizes alone, so no value is needed. Beside the steps comes a note for each
+one that touches GM or has varying attributes: the byte at which it touches GM, then their values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import gm, machine, tensor, tile
+from tilepass_plugins.engines.machine.steps import CUBE, VECTOR, Site, Step, check_buffer
+
+Note: TypeAlias = tuple[Any, ...]
+Tracer: TypeAlias = Callable[[Mapping[str, int], int, int], tuple[list[Step], list[Note]]]
+"""Takes the kernel's sizes, the block's number, and the most steps that it may take."""
+
+_ORDERING = machine.set_flag, machine.wait_flag, machine.pipe_barrier
+_SIGNALS = machine.send_signal, machine.await_signal
+_LEVELS = 12
+"""Python nests only 20 loops in one function."""
+
+
+def tracer(kernel: tp.Function, context: tp.Context) -> Tracer:
+    writer = _Writer(kernel, context)
+    exec("\n".join(writer.lines), writer.names)  # Only numbers and names of ours are in the source.
+    return writer.names["trace"]  # type: ignore[no-any-return]
+
+
+def too_long(location: tp.Location | None) -> tp.Error:
+    return tp.Error(
+        f"the run is past the limit of {tp.limits.MACHINE_STEPS:,} steps in one launch or loop",
+        location,
+        "use smaller sizes, or --engine native",
+    )
+
+
+def _variable(name: str) -> str:
+    return "v" + name.encode().hex()
+
+
+@lru_cache(maxsize=1 << 14)
+def _source(size: sym.Size) -> str:
+    source = sym.python_source(size, _variable)
+    return f"int({source})" if "Fraction" in source else source
+
+
+def _trips(op: tp.Operation, start: int, stop: int, step: int, room: int) -> range:
+    if step == 0:
+        raise tp.Error("a loop's step must not be zero", op.location)
+    if (stop - start) // step > room:
+        raise too_long(op.location)
+    return range(start, stop, step)
+
+
+def _outside(op: tp.Operation, offset: Sequence[int], extent: Sequence[int], shape: Any) -> None:
+    raise tp.Error(
+        f"'{op.name}' is out of range: {tp.shape_text(extent)} at {tp.shape_text(offset)} does "
+        f"not lie in a GM view of {tp.shape_text(shape)}",
+        op.location,
+    )
+
+
+def _unguarded(op: tp.Operation) -> None:
+    condition = sym.text(op["guard"])
+    raise tp.Error(f"'{op.name}' is out of range: its guard {condition} fails", op.location)
+
+
+class _Writer:
+    def __init__(self, kernel: tp.Function, context: tp.Context) -> None:
+        self.kernel, self.target, self.debug = kernel, context.target, context.config.debug
+        self.names: dict[str, Any] = {
+            "Fraction": Fraction,
+            "trips": _trips,
+            "outside": _outside,
+            "unguarded": _unguarded,
+        }
+        self.lines = ["def trace(sizes, block, most):"]
+        self.depth = 1
+        self.known: dict[str, str] = {}
+        """The variable that holds each expression computed so far on this path."""
+        self.core = {"cube": str(CUBE), "vector": str(VECTOR)}.get(kernel["core"])
+        self._line("steps, notes = [], []; issue, note = steps.append, notes.append")
+        names = [*kernel.size_names, *kernel.get("tiling", ())]
+        self._line(f"[{', '.join(map(_variable, names))}] = map(sizes.get, {self._name(names)})")
+        for index in kernel.get("indices", ()):
+            self._line(f"{_variable(index.name)} = block")
+        self._block(kernel.body)
+        self._line("return steps, notes")
+
+    def _line(self, text: str) -> None:
+        self.lines.append(" " * self.depth + text)
+
+    def _name(self, thing: object) -> str:
+        name = f"c{len(self.names)}"
+        self.names[name] = thing
+        return name
+
+    def _size(self, size: sym.Size) -> str:
+        if type(size) is int:
+            return str(size)
+        source = _source(size)
+        if not source.isidentifier() and source not in self.known:
+            self.known[source] = f"x{len(self.lines)}"
+            self._line(f"{self.known[source]} = {source}")
+        return self.known.get(source, source)
+
+    def _tuple(self, items: Iterable[Any]) -> str:
+        return f"({''.join([f'{self._value(item)},' for item in items])})"
+
+    def _value(self, value: Any) -> str:
+        if type(value) is tuple:
+            return self._tuple(value)
+        return self._size(value) if isinstance(value, int | sym.Expr) else self._name(value)
+
+    def _block(self, block: tp.Block) -> None:
+        for op in block:
+            try:
+                self._operation(op)
+            except tp.Error as error:
+                raise error.at(op.location) from None
+
+    def _region(self, head: str, block: tp.Block) -> None:
+        self._line(head)
+        known, depth, lines = dict(self.known), self.depth, len(self.lines)
+        if is_deep := depth % _LEVELS == 0:
+            self._line(f" def inner{lines}():")
+        self.depth += 1 + is_deep
+        self._line("pass")
+        self._block(block)
+        self.known, self.depth = known, depth
+        if is_deep:
+            self._line(f" inner{lines}()")
+
+    def _operation(self, op: tp.Operation) -> None:
+        definition = op.definition
+        if definition is tp.LOOP:
+            bounds = self._tuple((op["start"], op["stop"], op["step"]))[1:-1]
+            trips = f"trips({self._name(op)}, {bounds} most - len(steps))"
+            self._region(f"for {_variable(op['index'].name)} in {trips}:", op.regions[0])
+        elif definition is tp.IF:
+            self._region(f"if {self._size(op['condition'])}:", op.regions[0])
+            self._region("else:", op.regions[1])
+        elif definition is machine.on_core:
+            self._on_core(op)
+        elif definition is tile.alloc:
+            check_buffer(op, self.kernel, self.target)
+        elif definition in _SIGNALS and self.kernel["core"] != "mixed":
+            raise tp.Error("signal misuse: a signal needs a mixed kernel's 'on_core' around it")
+        elif definition in _ORDERING or definition in _SIGNALS or tile.instruction_of(op):
+            self._issue(op)
+        elif definition is tensor.require:
+            raise tp.Error("'require' runs on the host", hint="move it into the root function")
+        elif definition not in (tile.view, gm.view, gm.view_type) and not definition.is_terminator:
+            raise not_machine_form(op)
+
+    def _on_core(self, op: tp.Operation) -> None:
+        if self.core is not None:
+            raise tp.Error("'on_core' belongs at the top of a mixed kernel")
+        index = _variable(op["index"].name) if "index" in op.attributes else "part"
+        count = op.get("count", 1) if op["core"] == "vector" else 1
+        if not 1 <= count <= (most := self.target.cores.vectors_per_cube):
+            raise tp.Error(f"a block has at most {most} vector cores, not {count}")
+        self.core = f"{VECTOR} + {index}" if op["core"] == "vector" else str(CUBE)
+        self._region(f"for {index} in range({count}):", op.regions[0])
+        self.core = None
+
+    def _issue(self, op: tp.Operation) -> None:
+        if self.core is None:
+            raise tp.Error(f"in a mixed kernel, '{op.name}' needs an 'on_core' around it")
+        site = Site(op, self.kernel, self.target)
+        self._line(f"issue({self._name(site)}[{self.core}, {self._tuple(site.sizes)[1:-1]}])")
+        if site.window is not None or site.varying:
+            place = "0" if site.window is None else self._place(op, site.window)
+            self._line(f"note(({place}, {self._tuple(op[name] for name in site.varying)[1:]})")
+        if self.debug and "guard" in op.attributes:
+            self._line(f"if not {self._size(op['guard'])}: unguarded({self._name(op)})")
+
+    def _place(self, op: tp.Operation, window: tp.Value) -> str:
+        """Check a box against its view, and give its first byte, counted from its parameter's."""
+        offset, extent, shape, strides = (
+            [self._size(size) for size in sizes]
+            for sizes in (op["offset"], op["extent"], window.shape, window.buffer.strides)
+        )
+        inside = [f"0 <= {o} <= {s} - {e}" for o, e, s in zip(offset, extent, shape, strict=True)]
+        boxes = ", ".join(f"[{', '.join(sizes)}]" for sizes in (offset, extent, shape))
+        self._line(f"if not ({' and '.join(inside) or True}): outside({self._name(op)}, {boxes})")
+        size = window.dtype.size
+        terms = [f"{o}*{s}*{size}" for o, s in zip(offset, strides, strict=True) if o != "0"]
+        while (view := window.made_by(gm.view, gm.view_type)) is not None:
+            window = view.operands[0]
+            terms.append(f"{self._size(view['offset'])}*{window.dtype.size}")
+        if window not in self.kernel.parameters:
+            raise tp.Error("a kernel reaches GM only through its parameters")
+        return " + ".join(terms) or "0"
+
+
+def not_machine_form(op: tp.Operation) -> tp.Error:
+    return tp.Error(
+        f"the machine engine cannot run '{op.name}' here",
+        op.location,
+        "run the whole pipeline, or use --engine reference",
+    )
