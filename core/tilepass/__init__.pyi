@@ -18,7 +18,7 @@ from .ir.rewriter import Builder as Builder, Rewriter as Rewriter, copy_module a
 from .ir.structure import CALL as CALL, IF as IF, LOOP as LOOP, RETURN as RETURN, YIELD as YIELD, function_facts as function_facts, has_effects as has_effects, region_facts as region_facts, walk_with_facts as walk_with_facts
 from .ir.types import Array as Array, BufferType as BufferType, DType as DType, Shape as Shape, TensorType as TensorType, Type as Type, dense_strides as dense_strides, same_shape as same_shape, same_type as same_type, shape_text as shape_text
 from .ir.verifier import verify as verify
-from .language import Kernel as Kernel, arange as arange, erf as erf, full as full, gelu as gelu, kernel as kernel, loop as loop, rand as rand, randn as randn, sigmoid as sigmoid, zeros as zeros
+from .language import TRACER as TRACER, Kernel as Kernel, conv2d as conv2d, arange as arange, erf as erf, full as full, gelu as gelu, kernel as kernel, loop as loop, rand as rand, randn as randn, sigmoid as sigmoid, zeros as zeros
 from .plugin import Backend as Backend, Call as Call, Engine as Engine, Frontend as Frontend, Instrument as Instrument, Outcome as Outcome, Pass as Pass, PatternPass as PatternPass, Program as Program
 from .registry import Plugins as Plugins
 from .text.parser import parse_module as parse_module

@@ -6,13 +6,30 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from tilepass.errors import Error, Location, unknown
 from tilepass.ir.types import Array, DType, TensorType
 from tilepass.text.reader import parse_type
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TRACER: ContextVar[Callable[..., Any] | None] = ContextVar("tracer", default=None)
+"""Set by a front end while it reads a kernel. It gets `(function, args, kwargs)` for each call of
+this module's functions, which NumPy's own dispatch cannot see."""
+
+
+def _traceable(function: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> Any:
+        tracer = TRACER.get()
+        return tracer(dispatch, args, kwargs) if tracer else function(*args, **kwargs)
+
+    return dispatch
 
 
 class Kernel:
@@ -59,26 +76,31 @@ def kernel(function: Callable[..., Any] | None = None, /, **types: str) -> Any:
     return Kernel(function, types) if function else lambda function: Kernel(function, types)
 
 
+@_traceable
 def loop(*bounds: int) -> range:
     """`range`, kept as a loop when compiled."""
     return range(*bounds)
 
 
+@_traceable
 def zeros(shape: Any, dtype: Any = np.float32) -> Array:
     """`np.zeros`, with a shape that may be symbolic."""
     return np.zeros(shape, dtype)
 
 
+@_traceable
 def full(shape: Any, value: Any, dtype: Any = np.float32) -> Array:
     """`np.full`, with a shape and a value that may be symbolic."""
     return np.full(shape, value, dtype)
 
 
+@_traceable
 def arange(*bounds: int, dtype: Any = np.int64) -> Array:
     """`np.arange` over integers that may be symbolic."""
     return np.arange(*bounds).astype(dtype)
 
 
+@_traceable
 def erf(x: Any) -> Array:
     """The error function."""
     x = np.asarray(x)
@@ -87,12 +109,14 @@ def erf(x: Any) -> Array:
     )
 
 
+@_traceable
 def gelu(x: Any) -> Array:
     """`x * Phi(x)`, in the exact form."""
     wide = np.asarray(x, np.float64)
     return np.asarray(0.5 * wide * (1 + erf(wide / math.sqrt(2)))).astype(np.asarray(x).dtype)
 
 
+@_traceable
 def sigmoid(x: Any) -> Array:
     """`1 / (1 + exp(-x))`."""
     return np.asarray(0.5 + 0.5 * np.tanh(np.asarray(x, np.float64) / 2)).astype(
@@ -100,6 +124,7 @@ def sigmoid(x: Any) -> Array:
     )
 
 
+@_traceable
 def rand(shape: Any, seed: int = 0) -> Array:
     """Uniform f32 in [0, 1): 24 bits of a hash of the seed and each element's position."""
     bits = np.arange(np.prod(shape, dtype=np.int64)).astype(np.uint32) + np.uint32(
@@ -110,7 +135,38 @@ def rand(shape: Any, seed: int = 0) -> Array:
     return ((bits >> np.uint32(8)).astype(np.float32) * np.float32(2**-24)).reshape(shape)
 
 
+@_traceable
 def randn(shape: Any, seed: int = 0) -> Array:
     """Normal f32, by the Box-Muller transform of `rand` with the seeds 2*seed and 2*seed + 1."""
     radius = np.sqrt(-2 * np.log(1 - rand(shape, 2 * seed)))
     return np.asarray(radius * np.cos(np.float32(2 * math.pi) * rand(shape, 2 * seed + 1)))
+
+
+@_traceable
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    dtype: Any = None,
+) -> Array:
+    """Correlate x[N, C, H, W], padded with zeros, with w[F, C / groups, KH, KW], and add bias[F].
+
+    `stride`, `padding` and `dilation` are one number, or one for each of H and W.
+    """
+    dtype = np.dtype(dtype or np.result_type(x, w))
+    wide = np.int64 if dtype.kind in "iu" else np.float32
+    steps, pads, gaps = (np.broadcast_to(pair, 2) for pair in (stride, padding, dilation))
+    padded = np.pad(np.asarray(x, wide), [(0, 0), (0, 0), *((pad, pad) for pad in pads)])
+    reach = (np.array(w.shape[2:]) - 1) * gaps + 1
+    patches = np.lib.stride_tricks.sliding_window_view(padded, tuple(reach), (2, 3))  # type: ignore[call-overload]
+    patches = patches[:, :, :: steps[0], :: steps[1], :: gaps[0], :: gaps[1]]
+    parts = zip(np.split(patches, groups, 1), np.split(np.asarray(w, wide), groups), strict=True)
+    total = np.concatenate([np.tensordot(*part, ((1, 4, 5), (1, 2, 3))) for part in parts], -1)
+    if bias is not None:
+        total += np.asarray(bias).astype(dtype).astype(wide)
+    return total.transpose(0, 3, 1, 2).astype(dtype, order="C")

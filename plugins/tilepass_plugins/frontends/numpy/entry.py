@@ -1,0 +1,104 @@
+"""Runs a kernel on stand-ins for its arguments, which leaves its entry function in the IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.frontends.numpy.helpers import remove_unused
+from tilepass_plugins.frontends.numpy.operands import value_of
+from tilepass_plugins.frontends.numpy.runtime import Runtime
+from tilepass_plugins.frontends.numpy.sources import users_code
+from tilepass_plugins.frontends.numpy.trace import Trace
+from tilepass_plugins.frontends.numpy.values import Kind, Tensor, fresh, number, translate
+
+
+def call_by_position(kernel: tp.Kernel, function: Any, *arguments: Any) -> Any:
+    """Call `function` with the typed parameters of `kernel`; the others keep their defaults."""
+    signature = inspect.signature(kernel.function)
+    bound = signature.bind_partial()
+    bound.arguments.update(zip(kernel.types, arguments, strict=True))
+    bound.apply_defaults()
+    return function(*bound.args, **bound.kwargs)
+
+
+def _declared_sizes(kernel: tp.Kernel) -> tuple[list[str], list[str]]:
+    """The names of all sizes, and of those that may be negative."""
+    dims = [size for type in kernel.types.values() if type for size in type.shape]
+    shaping = [name for size in dims for name in sorted(sym.free(size))]
+    ints = [name for name, type in kernel.types.items() if type is None]
+    for name in (*shaping, *ints):
+        if kernel.types.get(name) is not None:
+            message = f"'{name}' names both an array and a size"
+            raise tp.Error(message, kernel.location, "rename one of them")
+        if name in ("true", "false", "inf", "nan"):
+            raise tp.Error(f"an integer cannot be named '{name}'", kernel.location, "rename it")
+    natural = {name for name in shaping if sym.symbol(name) in dims}
+    return list(dict.fromkeys(shaping + ints)), [name for name in ints if name not in natural]
+
+
+def _results(trace: Trace, returned: Any) -> list[tp.Value]:
+    if returned is None:
+        return []
+    items = returned if isinstance(returned, tuple | list) else [returned]
+    for item in items:
+        if isinstance(item, tuple | list | dict) or item is None:
+            raise tp.Error("a kernel returns an array, a tuple of arrays or nothing")
+        if isinstance(item, Tensor) and item.kind is Kind.NUMBER and item.element.is_float:
+            raise tp.Error("a Python float is a float64", hint="return np.float32(...) of it")
+    return [value_of(trace, item) for item in items]
+
+
+def translate_kernel(kernel: tp.Kernel, fixed: Mapping[str, int]) -> tp.Module:
+    names, signed = _declared_sizes(kernel)
+    known = {  # The core refuses the others, once this is done.
+        name: int(value)
+        for name, value in fixed.items()
+        if name in names and isinstance(value, int | np.integer) and (value >= 0 or name in signed)
+    }
+    body = tp.Block(
+        tp.Value(type.map_sizes(lambda size: sym.substitute(size, known)), name=name)
+        for name, type in kernel.types.items()
+        if type is not None
+    )
+    for parameter in body.arguments:
+        if any(isinstance(size, int) and size < 0 for size in parameter.shape):
+            raise tp.Error(f"'{parameter.name}' cannot be {parameter.type}", kernel.location)
+    facts = sym.Facts({name: (None if name in signed else 0, None) for name in names})
+    name = getattr(kernel.function, "__name__", "kernel").strip("<>")
+    trace = Trace(name, body, facts, kernel.location)
+    entry = trace.rewriter.add_function(name, body, kernel.location)
+    arrays = {parameter.name: fresh(trace, parameter) for parameter in body.arguments}
+    arguments = [
+        arrays[key] if key in arrays else number(trace, known.get(key, sym.symbol(key)))
+        for key in kernel.types
+    ]
+    runtime, top = Runtime(trace), trace.region
+    token = tp.TRACER.set(lambda function, args, kwargs: translate(trace, function, args, kwargs))
+    try:
+        with users_code(kernel.location, trace.unbound):
+            returned = call_by_position(kernel, runtime.converted(kernel.function), *arguments)
+        trace.place = runtime.returned_at or kernel.location
+        with users_code(trace.place, {}):
+            if trace.region is not top:
+                raise tp.Error("a loop or a branch was left before its end")
+            results, final = _results(trace, returned), [a.read() for a in arrays.values()]
+    finally:
+        tp.TRACER.reset(token)
+    updates = [at for at, value in enumerate(final) if value is not body.arguments[at]]
+    trace.b.do(tp.RETURN, *results, *(final[at] for at in updates))
+    trace.rewriter.set_attributes(
+        entry,
+        sizes=[sym.symbol(size) for size in names],
+        ints=[sym.symbol(size) for size in signed] or None,
+        signature=list(kernel.types),
+        updates=updates or None,
+        returns_tuple=isinstance(returned, tuple | list) or None,
+    )
+    remove_unused(trace.rewriter)
+    return trace.module

@@ -1,0 +1,5 @@
+"""Clean-up."""
+
+
+def remove_unused(rewriter):
+    pass

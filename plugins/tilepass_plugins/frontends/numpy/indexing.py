@@ -1,0 +1,227 @@
+"""`x[key]` and `x[key] = value`, with NumPy's clipping, negative indices and index arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.frontends.numpy import operands
+from tilepass_plugins.frontends.numpy.operands import array, axis_of, value_of
+from tilepass_plugins.frontends.numpy.trace import Trace
+from tilepass_plugins.frontends.numpy.values import (
+    Kind,
+    Tensor,
+    computed,
+    fresh,
+    is_integer,
+    number,
+    size_of,
+    translates,
+    unsupported,
+)
+from tilepass_plugins.frontends.numpy.views import Box, reshaped
+
+
+def _by_sign(trace: Trace, at: sym.Size, natural: sym.Size, negative: sym.Size) -> sym.Size:
+    if trace.at_most(0, at):
+        return natural
+    return negative if trace.at_most(at, -1) else sym.select(sym.less(at, 0), negative, natural)
+
+
+def _slice(trace: Trace, part: slice, size: sym.Size) -> tuple[sym.Size, sym.Size, sym.Size]:
+    """The offset, length and step. Bounds stay unclipped where the length alone can say it."""
+    start, stop, step = (
+        None if x is None else size_of(x) for x in (part.start, part.stop, part.step)
+    )
+    step = 1 if step is None else step
+    if start is None and stop is None and step == 1:
+        return 0, size, 1
+    if trace.at_most(step, -1):
+        last = size - 1
+        start = (
+            last
+            if start is None
+            else _by_sign(trace, start, sym.minimum(start, last), start + size)
+        )
+        stop = -1 if stop is None else _by_sign(trace, stop, stop, stop + size)
+        span, stride = sym.minimum(start - stop, start + 1), -step
+    else:
+        message = f"the step {sym.text(step)} of a slice must be positive or a negative constant"
+        trace.require(sym.less(0, step), message)
+        start = 0 if start is None else _by_sign(trace, start, start, sym.maximum(start + size, 0))
+        stop = size if stop is None else _by_sign(trace, stop, stop, stop + size)
+        span, stride = sym.minimum(stop - start, size - start), step
+    length = trace.simplify(sym.maximum(span, 0))
+    length = length if stride == 1 else trace.simplify(sym.ceildiv(length, stride))
+    return 0 if length == 0 else trace.simplify(start), length, 1 if length in (0, 1) else step
+
+
+def position(trace: Trace, index: Any, size: sym.Size, of: str) -> sym.Size:
+    """An index from 0, checked against `size`."""
+    at = size_of(index)
+    if not (trace.at_most(0, at) and trace.at_most(at + 1, size)):
+        inside = sym.all_of(sym.less_equal(-size, at), sym.less(at, size))
+        message = f"index {sym.text(at)} is out of range for {of} of size {sym.text(size)}"
+        trace.require(inside, message)
+    return trace.simplify(_by_sign(trace, at, at, at + size))
+
+
+def _is_basic(part: Any) -> bool:
+    return part is None or part is ... or isinstance(part, slice) or is_integer(part)
+
+
+def _parts(trace: Trace, x: Tensor, key: Any) -> list[Any]:
+    """The key's items. An ellipsis stays in it, followed by the slices that it stands for."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    for at, part in enumerate(parts):
+        if isinstance(part, bool) or getattr(part, "type", None) is bool:
+            raise unsupported("a bool as an index")
+        if not _is_basic(part):
+            parts[at] = part = operands.operand(trace, part)
+            if operands.promoted(part).kind not in "iub":
+                raise tp.Error(f"an index must be an integer, not {operands.promoted(part)}")
+    dots = [at for at, part in enumerate(parts) if part is ...]
+    missing = x.ndim - sum(part is not None and part is not ... for part in parts)
+    if missing < 0 or len(dots) > 1:
+        raise tp.Error(f"too many indices for {x}")
+    at = dots[0] + 1 if dots else len(parts)
+    return [*parts[:at], *[slice(None)] * missing, *parts[at:]]
+
+
+def _view(trace: Trace, x: Tensor, parts: list[Any]) -> Tensor:
+    ranges: list[tuple[sym.Size, sym.Size, sym.Size]] = []
+    axes: list[int | None] = []
+    for part in parts:
+        axis = len(ranges)
+        if part is None:
+            axes.append(None)
+        elif isinstance(part, slice):
+            axes.append(axis)
+            ranges.append(_slice(trace, part, x.dims[axis]))
+        elif part is not ...:
+            ranges.append((position(trace, part, x.dims[axis], f"axis {axis}"), 1, 1))
+    offset, size, step = zip(*ranges, strict=True) if ranges else ((), (), ())
+    return x.viewed(Box(x.dims, offset, size, step, tuple(axes)))
+
+
+def _indices(trace: Trace, indices: Any, size: sym.Size) -> tp.Value:
+    """An index array. A constant one is checked now, and any other when it is used."""
+    indices = operands.operand(trace, indices)
+    if operands.promoted(indices).kind == "b":
+        raise tp.Error("a mask selects a number of elements that is unknown", hint="use np.where")
+    if isinstance(indices, np.ndarray) and indices.size and indices.dtype.kind in "iu":
+        for end in indices.min(), indices.max():
+            position(trace, end, size, "an axis")
+        indices = indices.astype(np.int32 if abs(indices).max() < 2**31 else np.int64)
+    elif is_integer(indices):
+        position(trace, indices, size, "an axis")
+    return value_of(trace, indices)
+
+
+def _flat_indices(trace: Trace, arrays: list[Any], dims: tp.Shape) -> tp.Value:
+    """One index into the product of `dims`, which is out of range if any of its parts is."""
+    flat, valid = 0, True
+    for indices, size in zip(arrays, dims, strict=True):
+        index, count = fresh(trace, _indices(trace, indices, size)), number(trace, size)
+        index = index.astype(np.int64, copy=False)
+        valid = valid & (index >= -count) & (index < count)
+        flat = flat * count + np.where(index < 0, index + count, index)
+    return value_of(trace, np.where(valid, flat, number(trace, sym.product(dims))))
+
+
+def _gather(trace: Trace, x: Tensor, parts: list[Any]) -> Tensor:
+    """With an index array in the key, integers count as index arrays too."""
+    chosen = [at for at, part in enumerate(parts) if is_integer(part) or not _is_basic(part)]
+    source = _view(trace, x, [p if _is_basic(p) else slice(None) for p in parts])
+    kept = [part for part in parts if part is not ... and not is_integer(part)]
+    axes = [axis for axis, part in enumerate(kept) if not _is_basic(part)]
+    arrays = [kept[axis] for axis in axes]
+    adjacent = chosen[-1] - chosen[0] == len(chosen) - 1
+    first = axes[0] if adjacent else 0
+    if not adjacent:
+        source = np.moveaxis(source, axes, range(len(axes)))
+    table, dims = source.read(), source.dims[first : first + len(axes)]
+    if len(axes) == 1:
+        indices = _indices(trace, arrays[0], dims[0])
+    else:
+        merged = (*source.dims[:first], sym.product(dims), *source.dims[first + len(axes) :])
+        table, indices = reshaped(trace.b, table, merged), _flat_indices(trace, arrays, dims)
+    result = computed(trace, trace.b(tensor.gather, table, indices, axis=first), x)
+    result.storage.dense = result.ndim < 2
+    if result.ndim and not indices.shape:  # NumPy gives a view for a scalar index.
+        result.storage.may_be(x.storage)
+    return result
+
+
+@translates("__getitem__")
+def _get(trace: Trace, x: Tensor, key: Any) -> Tensor:
+    parts = _parts(trace, x, key)
+    if not all(map(_is_basic, parts)):
+        return _gather(trace, x, parts)
+    view = _view(trace, x, parts)
+    return view if view.ndim or any(p is ... for p in parts) else computed(trace, view.read())
+
+
+@translates("__setitem__")
+def assign(trace: Trace, x: Tensor, key: Any, value: Any) -> None:
+    if x.kind is not Kind.ARRAY:
+        raise tp.Error(f"{x.kind.value} cannot be written into")
+    if isinstance(key, Tensor | np.ndarray) and key.dtype == bool and np.ndim(value) == 0:
+        mask = array(trace, key)[(..., *[None] * (x.ndim - key.ndim))]
+        chosen = operands.spread(trace, mask.read(), x.dims)
+        x.write(trace.b(tensor.where, chosen, value_of(trace, value, x.element), x.read()))
+        return
+    if not all(map(_is_basic, parts := _parts(trace, x, key))):
+        hint = "write slices, or use np.where"
+        raise tp.Error("a write through an array of indices cannot be compiled", hint=hint)
+    view = _view(trace, x, parts)
+    if isinstance(value, Tensor) and (value.storage, value.steps) == (view.storage, view.steps):
+        return  # The second half of `x[key] += y`.
+    view.write(operands.spread(trace, value_of(trace, value, x.element), view.dims))
+
+
+translates("fill")(lambda trace, x, value: assign(trace, x, ..., value))
+
+
+@translates(np.copyto)
+def _copyto(
+    trace: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
+) -> None:
+    src = operands.operand(trace, src)
+    if isinstance(operands.spec(src), str) and operands.promoted(dst, src) == dst.dtype:
+        src = fresh(trace, value_of(trace, src, operands.element(dst.dtype)))
+    operands.deliver(trace, src if where is True else np.where(where, src, dst), dst, casting)
+
+
+@translates(np.take, "take")
+def _take(
+    trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise"
+) -> Any:
+    a = array(trace, a).ravel() if axis is None else array(trace, a)
+    axis = axis_of(axis or 0, a.ndim)
+    if mode != "raise":
+        count = a.shape[axis]
+        indices = array(trace, indices).astype(np.int64)
+        indices = indices % count if mode == "wrap" else np.clip(indices, 0, count - 1)
+    value = trace.b(tensor.gather, a.read(), _indices(trace, indices, a.dims[axis]), axis=axis)
+    return operands.deliver(trace, computed(trace, value), out)
+
+
+@translates(np.take_along_axis)
+def _take_along_axis(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Tensor:
+    table = array(trace, arr).ravel() if axis is None else array(trace, arr)
+    axis = axis_of(axis or 0, table.ndim)
+    index = _indices(trace, indices, table.dims[axis])
+    if len(index.shape) != table.ndim:
+        raise tp.Error(f"the indices {index.type} must have the rank of {table}")
+    others = [(*v.shape[:axis], 1, *v.shape[axis + 1 :]) for v in (table.read(), index)]
+    shape = operands.common_shape(trace, others)
+    values = [
+        operands.conformed(trace, v, (*shape[:axis], v.shape[axis], *shape[axis + 1 :]))
+        for v in (table.read(), index)
+    ]
+    return fresh(trace, trace.b(tensor.take_along, *values, axis=axis), dense=False)

@@ -1,0 +1,239 @@
+"""The state of one translation: where operations go, what is known there, what arrays hold."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+from weakref import WeakSet
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+
+_LIBRARIES = frozenset(("numpy", "ml_dtypes", "sympy", "tilepass", "tilepass_plugins"))
+_HIDDEN = _LIBRARIES | sys.stdlib_module_names
+
+State = tuple[tp.Value, tp.Location | None]
+"""A storage's `value` and `stale`."""
+
+
+def is_users(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of a kernel's own code, not of a library."""
+    return str(namespace.get("__package__") or _module_name(namespace)).partition(".")[0] not in (
+        _HIDDEN
+    )
+
+
+def _module_name(namespace: dict[str, Any]) -> Any:
+    return namespace.get("__name__") if namespace.get("__spec__") else ""
+
+
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class Storage:
+    """The memory of one NumPy array, which all its views share. A write gives it a new value."""
+
+    value: tp.Value
+    region: Region
+    dense: bool = True
+    """NumPy is known to lay it out in row-major order."""
+    defined: sym.Size = 1
+    """The condition under which its variable was assigned."""
+    aliases: WeakSet[Storage] | None = None
+    """Storages that are the same memory on some runs only."""
+    stale: tp.Location | None = None
+    """Where one of those was written, after which its value is not known."""
+
+    def others(self) -> list[Storage]:
+        return [other for other in self.aliases or () if other.region.open]
+
+    def link(self, other: Storage) -> None:
+        for a, b in (self, other), (other, self):
+            if a is not b:
+                a.aliases = a.aliases or WeakSet()
+                a.aliases.add(b)
+
+    def may_be(self, other: Storage) -> None:
+        """Record that this may be the memory of `other`, and so of whatever that may be."""
+        for storage in (other, *other.others()):
+            self.link(storage)
+
+    def overlaps(self, other: Storage) -> bool:
+        return self is other or other in (self.aliases or ())
+
+
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class Region:
+    """A function's body, a loop's body or a branch."""
+
+    builder: tp.Builder
+    facts: sym.Facts
+    parent: Region | None = None
+    index: str = ""
+    """A loop's index, which goes from `ends[0]` to `ends[1]`."""
+    ends: tuple[sym.Size, ...] = ()
+    always_runs: bool = False
+    open: bool = True
+    entered: dict[Storage, State] = attrs.field(factory=dict)
+    """The outer storages that it touches, as they were before it."""
+    arguments: dict[Storage, tp.Value] = attrs.field(factory=dict)
+    """What those hold at the start of an iteration."""
+    left: dict[Storage, State] = attrs.field(factory=dict)
+    """What they hold at its end."""
+    written: dict[Storage, tp.Location | None] = attrs.field(factory=dict)
+    required: set[sym.Size] = attrs.field(factory=set)
+
+    def outwards(self) -> Iterator[Region]:
+        region: Region | None = self
+        while region is not None:
+            yield region
+            region = region.parent
+
+    def touch(self, storage: Storage) -> None:
+        """Note a use. Nobody knows yet whether a loop will write it later, so assume that."""
+        if storage.region is self or storage in self.entered or self.parent is None:
+            return
+        self.parent.touch(storage)
+        self.entered[storage] = storage.value, storage.stale
+        if self.index:
+            storage.value = self.arguments[storage] = tp.Value(storage.value.type)
+
+
+def shared_memory(written: tp.Location | None) -> tp.Error:
+    return tp.Error(
+        f"this array may or may not share memory with the one that is written at {written}",
+        hint="make one of them a .copy(), or assign a new array instead of writing in place",
+    )
+
+
+class Trace:
+    """Builds one module while a kernel runs on stand-ins for its arguments."""
+
+    def __init__(self, name: str, body: tp.Block, facts: sym.Facts, place: tp.Location) -> None:
+        self.module = tp.Module(name, properties=frozenset(("tensor",)))
+        self.rewriter = tp.Rewriter(self.module)
+        self.region = Region(self.rewriter.at_end(body), facts)
+        self.place = place
+        self.unbound: dict[str, str] = {}
+        """Why each variable that control flow left without a value has none."""
+        self._top = sys._getframe(1)
+        self._is_users: dict[str, bool] = {}
+        self._locations: dict[tuple[str, int], tp.Location] = {}
+        self._constants: dict[tuple[tp.TensorType, bytes], str] = {}
+
+    def here(self) -> tp.Location:
+        """The line of the user's code that is running."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None and frame is not self._top:
+            file = frame.f_code.co_filename
+            if (users := self._is_users.get(file)) is None:
+                users = self._is_users[file] = is_users(frame.f_globals)
+            if users:
+                if (key := (file, frame.f_lineno)) not in self._locations:
+                    self._locations[key] = tp.Location(*key)
+                return self._locations[key]
+            frame = frame.f_back
+        return self.place
+
+    @property
+    def b(self) -> tp.Builder:
+        """The builder for the present region and line."""
+        builder = self.region.builder
+        builder.location = self.here()
+        return builder
+
+    def constant(self, array: tp.Array) -> tp.Value:
+        type = tp.TensorType(tp.DType.of(array.dtype), array.shape)
+        data = array.tobytes()
+        if data == data[: array.itemsize] * array.size:
+            return self.b(tensor.full, type=type, value=array.item(0) if array.size else 0)
+        if (type, data) not in self._constants:
+            self._constants[type, data] = self.rewriter.add_constant(array.copy(order="C"))
+        return self.b(tensor.constant, type=type, data=self._constants[type, data])
+
+    # What is known of sizes.
+
+    def simplify(self, size: sym.Size) -> sym.Size:
+        return size if type(size) is int else self.region.facts.simplify(size)
+
+    def at_most(self, a: sym.Size, b: sym.Size) -> bool:
+        return a <= b if type(a) is int and type(b) is int else self.region.facts.at_most(a, b)
+
+    def decide(self, condition: sym.Size) -> bool | None:
+        """Whether `condition` holds here; None if that depends on the run."""
+        if isinstance(condition := self.simplify(condition), int):
+            return bool(condition)
+        return True if self.at_most(1, condition) else False if self._never(condition) else None
+
+    def _never(self, condition: sym.Size) -> bool:
+        return self.at_most(condition, 0) and self.at_most(0, condition)
+
+    def require(self, condition: sym.Size, message: str, hint: str | None = None) -> None:
+        """Refuse the kernel if `condition` is bound to fail, and check it at run time if it may."""
+        if any(condition in region.required for region in self.region.outwards()):
+            return
+        if (known := self.decide(condition)) is None and not self._fails_at_an_end(condition):
+            self.b.do(tensor.require, condition=self.simplify(condition), message=message)
+            self.region.required.add(condition)
+        elif not known:
+            raise tp.Error(message, hint=hint)
+
+    def _fails_at_an_end(self, condition: sym.Size) -> bool:
+        """Whether the first or the last iteration of the loops around breaks `condition`."""
+        cases = [condition]
+        for region in self.region.outwards():
+            if not region.index or len(cases) > 16:
+                break
+            if region.index in sym.free(condition):
+                cases = [sym.substitute(c, {region.index: e}) for c in cases for e in region.ends]
+            if not region.always_runs:
+                break
+        return any(self.decide(case) is False for case in cases if case is not condition)
+
+    # Memory.
+
+    def load(self, storage: Storage) -> tp.Value:
+        self.region.touch(storage)
+        if storage.stale:
+            raise shared_memory(storage.stale)
+        return storage.value
+
+    def store(self, storage: Storage, value: tp.Value) -> None:
+        self.load(storage)
+        storage.value = value
+        if self.region.parent is None and not storage.aliases:
+            return
+        place = self.here()
+        for region in self.region.outwards():
+            if region.index:
+                region.written[storage] = place
+        for other in storage.others():
+            self.region.touch(other)
+            other.stale = place
+
+    # Regions.
+
+    def nested(self, facts: sym.Facts, **loop: Any) -> Region:
+        """A new region inside the present one."""
+        if sum(1 for _ in self.region.outwards()) > tp.limits.NESTING:
+            raise tp.Error(f"loops and branches are nested more than {tp.limits.NESTING} deep")
+        return Region(self.rewriter.at_end(tp.Block()), facts, self.region, **loop)
+
+    def enter(self, region: Region) -> None:
+        """Go into `region`, or back into it."""
+        self.region = region
+        for storage, state in region.left.items():
+            storage.value, storage.stale = state
+
+    def leave(self, region: Region) -> None:
+        """Go out of `region`, to memory as it was before."""
+        assert region.parent is not None
+        if self.region is not region:
+            raise tp.Error("a loop or a branch was left before its end")
+        self.region = region.parent
+        for storage, state in region.entered.items():
+            region.left[storage] = storage.value, storage.stale
+            storage.value, storage.stale = state

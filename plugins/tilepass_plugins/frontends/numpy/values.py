@@ -1,0 +1,315 @@
+"""The stand-ins that a kernel runs on: arrays, and integers that are known only at run time."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.frontends.numpy.trace import Region, Storage, Trace
+from tilepass_plugins.frontends.numpy.views import Box, Retyped, Step
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
+"""For a function, or the name of an array's method: the same on stand-ins, after a `Trace`."""
+
+
+def translates(*functions: Any) -> Callable[[F], F]:
+    def register(translation: F) -> F:
+        TRANSLATIONS.update(dict.fromkeys(functions, translation))
+        return translation
+
+    return register
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, str):
+        return f".{function}()"
+    module = (getattr(function, "__module__", None) or "numpy").replace("numpy", "np")
+    module = "tp" if module.startswith("tilepass") else module
+    return f"{module}.{function.__name__}".removeprefix("builtins.")
+
+
+def unsupported(what: str) -> tp.Error:
+    return tp.Error(f"{what} cannot be compiled", hint="docs/kernels.md lists what can")
+
+
+def translate(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if (translation := TRANSLATIONS.get(function)) is None:
+        raise unsupported(name_of(function))
+    try:
+        return translation(trace, *args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(translation).bind(trace, *args, **kwargs)
+        except TypeError as error:
+            raise unsupported(f"this call of {name_of(function)} ({error})") from None
+        raise
+
+
+class Traced:
+    """Hands Python's operators and NumPy's functions to their translations."""
+
+    __slots__ = ("trace",)
+    __hash__ = None  # type: ignore[assignment]
+    trace: Trace
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return TRANSLATIONS[np.ufunc](self.trace, ufunc, method, inputs, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return translate(self.trace, function, args, kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise self._unknown()
+
+    def __index__(self) -> NoReturn:
+        raise self._unknown()
+
+    def __float__(self) -> NoReturn:
+        raise self._unknown()
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other  # type: ignore[operator]
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def _unknown(self) -> tp.Error:
+        raise NotImplementedError
+
+
+class Int(Traced):
+    """An integer or a bool that is made of sizes and loop indices."""
+
+    __slots__ = ("size", "type")
+
+    def __init__(self, trace: Trace, size: sym.Size, type: Any = int) -> None:
+        self.trace, self.size, self.type = trace, size, type
+
+    def __bool__(self) -> bool:
+        if (known := self.trace.decide(self.size)) is None:
+            hint = "test it with `if`, in a function whose source is in a file"
+            raise tp.Error(f"whether {self} holds is known only at run time", hint=hint)
+        return known
+
+    def __repr__(self) -> str:
+        return sym.text(self.size)
+
+    def __round__(self) -> Int:
+        return self
+
+    def astype(self, dtype: Any) -> Any:
+        return TRANSLATIONS["astype"](self.trace, self, dtype)
+
+    def _unknown(self) -> tp.Error:
+        return tp.Error(
+            f"{self} is known only at run time, but a fixed number is needed here",
+            hint="fix sizes with --size, loop with `for ... in tp.loop`, or make arrays with "
+            "tp.zeros; the function's source must be in a file",
+        )
+
+
+def number(trace: Trace, size: sym.Size, type: Any = int) -> Any:
+    """A size as the kernel sees it: a real number if it is static."""
+    size = sym.norm(size)
+    return type(size) if isinstance(size, int) else Int(trace, size, type)
+
+
+def size_of(value: Any) -> sym.Size:
+    return value.size if isinstance(value, Int) else int(value.__index__())
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Int | int | np.integer)
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` is, or holds, a stand-in."""
+    if isinstance(value, tuple | list):
+        return any(map(is_traced, value))
+    if isinstance(value, slice):
+        return is_traced((value.start, value.stop, value.step))
+    return isinstance(value, Traced)
+
+
+class Kind(Enum):
+    """What a `Tensor` would be in plain Python."""
+
+    ARRAY = "an array"
+    SCALAR = "a NumPy scalar"
+    NUMBER = "a Python number"
+    DOUBLE = "an np.float64 that is made of sizes and constants alone"
+
+
+class Tensor(Traced):
+    """An array: a `storage`, seen through some `steps`."""
+
+    __slots__ = ("_read", "dims", "element", "kind", "region", "steps", "storage")
+
+    def __init__(self, trace: Trace, storage: Storage, kind: Kind = Kind.ARRAY) -> None:
+        self.trace, self.storage, self.kind, self.region = trace, storage, kind, trace.region
+        self.dims: tp.Shape = storage.value.shape
+        self.element: tp.DType = storage.value.dtype
+        self.steps: tuple[Step, ...] = ()
+        self._read: tuple[tp.Value, Region, tp.Value] | None = None
+
+    def viewed(self, step: Step) -> Tensor:
+        self._check_alive()
+        view, steps = Tensor(self.trace, self.storage), self.steps
+        view.dims = step.shape
+        view.element = step.dtype if isinstance(step, Retyped) else self.element
+        if steps and isinstance(last := steps[-1], Box) and isinstance(step, Box):
+            steps, step = (steps[:-1], both) if (both := last.then(step)) else (steps, step)
+        view.steps = (*steps, step)
+        if self.kind is not Kind.ARRAY:  # A scalar never changes, so it shares nothing.
+            return fresh(self.trace, view.read())
+        return view
+
+    def read(self) -> tp.Value:
+        """What it holds now."""
+        if self.storage.defined != 1:
+            message = "a variable is read that has no array of this type on this path"
+            self.trace.require(self.storage.defined, message, "give it a first value")
+        return self.peek()
+
+    def peek(self) -> tp.Value:
+        """The same, but anything where it was never assigned."""
+        self._check_alive()
+        value = base = self.trace.load(self.storage)
+        if not self.steps:
+            return value
+        if (
+            self._read is None
+            or self._read[0] is not base
+            or self._read[1] is not self.trace.region
+        ):
+            for step in self.steps:
+                value = step.read(self.trace.b, value)
+            self._read = base, self.trace.region, value
+        return self._read[2]
+
+    def write(self, new: tp.Value) -> None:
+        """Replace what it holds with a value of its type."""
+        self._check_alive()
+        b, bases = self.trace.b, [self.trace.load(self.storage)]
+        for step in self.steps[:-1]:
+            bases.append(step.read(b, bases[-1]))
+        for step, base in zip(self.steps[::-1], bases[::-1], strict=False):
+            new = step.write(b, base, new)
+        self.trace.store(self.storage, new)
+
+    def _check_alive(self) -> None:
+        if not self.region.open:
+            hint = "pass it out by assigning it to a variable"
+            raise tp.Error(
+                "this array was made inside a loop or a branch that has ended", None, hint
+            )
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether NumPy lays out in row-major order what it computes from this."""
+        if len(self.dims) < 2:
+            return True
+        return self.storage.dense and all(step.is_ordered for step in self.steps)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.storage.dense and all(step.is_contiguous for step in self.steps)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple([size if type(size) is int else Int(self.trace, size) for size in self.dims])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(float) if self.kind is Kind.DOUBLE else self.element.numpy
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Any:
+        return number(self.trace, sym.product(self.dims))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in TRANSLATIONS:
+            return lambda *args, **kwargs: translate(self.trace, name, (self, *args), kwargs)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise unsupported(f"the array's .{name}")
+        raise AttributeError(f"an array has no attribute '{name}'")
+
+    def __getitem__(self, key: Any) -> Any:
+        return TRANSLATIONS["__getitem__"](self.trace, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        TRANSLATIONS["__setitem__"](self.trace, self, key, value)
+
+    def __copy__(self, _: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise TypeError("an array of rank 0 has no length")
+        return self.shape[0].__index__()  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        hint = "use np.where; `if` can test only sizes and loop indices"
+        raise tp.Error("a branch cannot depend on an array's values", hint=hint)
+
+    def __repr__(self) -> str:
+        return str(tp.TensorType(self.element, self.dims))
+
+    def _unknown(self) -> tp.Error:
+        return tp.Error(
+            f"the values of this {self} are known only at run time, but are needed here",
+            hint="use NumPy functions on it, and write it only into arrays from tp.zeros",
+        )
+
+
+def fresh(trace: Trace, value: tp.Value, dense: bool = True, kind: Kind = Kind.ARRAY) -> Tensor:
+    """A new array that holds `value`."""
+    if len(value.shape) > tp.limits.RANK:
+        raise tp.Error(f"rank {len(value.shape)} is above the limit of {tp.limits.RANK}")
+    return Tensor(trace, Storage(value, trace.region, dense or len(value.shape) < 2), kind)
+
+
+def computed(trace: Trace, value: tp.Value, *sources: Any) -> Tensor:
+    """The result of a computation, which NumPy lays out like its sources; a scalar at rank 0."""
+    dense = all(
+        source.is_ordered if isinstance(source, Tensor) else source.flags.c_contiguous
+        for source in sources
+        if isinstance(source, Tensor | np.ndarray)
+    )
+    return fresh(trace, value, dense, Kind.ARRAY if value.shape else Kind.SCALAR)
