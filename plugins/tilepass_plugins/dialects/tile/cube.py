@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import tilepass as tp
+from tilepass_plugins.dialects.gm import GM
 from tilepass_plugins.dialects.tile import rules
 from tilepass_plugins.dialects.tile.instruction import Shapes, Types
 
@@ -57,7 +58,7 @@ def _check_extract(target: tp.Target, types: Types, _: tp.Attributes) -> None:
             f"'extract' goes from a matrix in L1 to L0A or L0B, not {source} to {result}"
         )
     rules.check_one_dtype("extract", types)
-    _accumulator(target, result.dtype)
+    accumulator_of(target, result.dtype)
     for type in types:
         check_fractals(type)
 
@@ -121,6 +122,16 @@ extract = rules.define(
     check=_check_extract,
     check_valid=_check_window,
 )
+clear = rules.define(
+    "clear",
+    "Fill a matrix in L1 with zeros.",
+    roles="w",
+    pipe=lambda target, types: target.path(GM, L1).pipe,
+    compute=lambda attributes, result: result.fill(0),
+    cost=lambda target, types, shapes, _: target.cost("clear").slope * types[0].bytes / rules.BLOCK,
+    cpp="TEXPANDS({0}, 0);",
+    check=lambda target, types, _: check_fractals(types[0]),
+)
 move = rules.define(
     "move",
     "Copy a tile to another on-chip memory: a bias into its table, or an accumulator out of L0C.",
@@ -134,7 +145,8 @@ move = rules.define(
 )
 
 
-def _accumulator(target: tp.Target, dtype: tp.DType) -> tp.DType:
+def accumulator_of(target: tp.Target, dtype: tp.DType) -> tp.DType:
+    """The type in which the cube sums products of `dtype`."""
     if dtype.name not in target.matmul:
         hint = f"it takes {', '.join(target.matmul)}" if target.matmul else None
         raise tp.Error(f"the cube of {target.name} cannot multiply {dtype}", hint=hint)
@@ -168,7 +180,7 @@ def _check_multiply(target: tp.Target, types: Types, _: tp.Attributes) -> None:
         check_fractals(type)
     rules.check_one_dtype("matmul", [a, b])
     rules.check_one_dtype("matmul", [c, *bias])
-    if c.dtype is not (wanted := _accumulator(target, a.dtype)):
+    if c.dtype is not (wanted := accumulator_of(target, a.dtype)):
         raise tp.Error(f"the cube multiplies {a.dtype} into {wanted}, not {c.dtype}")
     if (a.shape[1], a.shape[0], b.shape[1]) != (b.shape[0], *c.shape):
         raise tp.Error(f"cannot multiply {a} by {b} into {c}")

@@ -135,6 +135,9 @@ fill = _define(
 
 
 def _convert(attributes: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
+    if result.dtype == source.dtype and "round" in attributes:
+        result[...] = tensor.ROUNDINGS[attributes["round"]](source)
+        return
     if result.dtype.kind not in "iu" or source.dtype.kind in "iu":
         result[...] = widened(source)
         return
@@ -154,6 +157,8 @@ def _convert_cost(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attribu
 def _convert_cpp(op: tp.Operation) -> str:
     result, source = (value.dtype for value in op.operands)
     mode = op.get("round", "trunc") if source.is_float and not result.is_float else "rint"
+    if source is result:
+        mode = op.get("round", "none")
     return f"TCVT({{0}}, {{1}}, RoundMode::CAST_{mode.upper()});"
 
 
@@ -167,7 +172,7 @@ def _check_convert(target: tp.Target, types: Types, attributes: tp.Attributes) -
 
 cvt = rules.define(
     "cvt",
-    "Convert. A float becomes an integer by `round`, or else by truncation; all else is to nearest.",
+    "Convert. A float becomes a whole number by `round`, or an integer by truncation.",
     {"round": "str?"},
     roles="wr",
     compute=_convert,

@@ -26,7 +26,7 @@ class Instruction:
     """
 
     roles: str
-    """A letter for each operand: w(ritten), r(ead), u(pdated) or s(cratch). The last one repeats."""
+    """A letter for each operand: w(ritten), r(ead), u(pdated) or s(cratch). The last repeats."""
     pipe: str | Callable[[tp.Target, Types], str] = "V"
     compute: Callable[..., None]
     """`compute(attributes, *arrays)` on the touched parts, with every size a number."""

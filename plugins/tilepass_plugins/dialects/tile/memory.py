@@ -62,7 +62,7 @@ alloc = DIALECT.define(
 )
 view = DIALECT.define(
     "tile.view",
-    "A tile at byte `offset` of one `slot` of a buffer. Only its `valid` rows and columns hold data. "
+    "A tile at byte `offset` of one `slot` of a buffer. Only its `valid` part holds data. "
     "On a cube core, `core` says in which vector core's memory it lies.",
     operands=1,
     attributes={"valid": "size[]", "slot": "size?", "offset": "size?", "core": "size?"},

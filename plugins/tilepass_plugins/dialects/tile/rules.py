@@ -88,7 +88,7 @@ def check_one_dtype(name: str, types: Types) -> None:
 
 
 def vector_check(name: str, operands: int | None = None) -> Check:
-    """The first `operands` are vector tiles of one element type, which the target has `name` for."""
+    """The first `operands` are vector tiles of one element type, for which `name` exists."""
 
     def check(target: tp.Target, types: Types, _: tp.Attributes) -> None:
         check_vector_tiles(name, types)

@@ -10,7 +10,7 @@ import tilepass as tp
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.gm import GM
 from tilepass_plugins.dialects.tile import rules
-from tilepass_plugins.dialects.tile.cube import L0C, L1, ZN, check_fractals
+from tilepass_plugins.dialects.tile.cube import L0C, NZ, ZN, check_fractals
 from tilepass_plugins.dialects.tile.instruction import Shapes, Types
 from tilepass_plugins.dialects.tile.memory import COLUMN
 
@@ -18,7 +18,7 @@ MOST_AXES = 5
 MOST_ROWS = 4095
 """Of a tile in UB that is loaded or stored."""
 MOST_L1_PITCH = 65535
-"""Elements from one line in GM to the next, in a load into L1."""
+"""Elements between lines in GM, in one load into L1. Past it, each line is loaded alone."""
 _BOX = {"offset": "size[]", "extent": "size[]"}
 
 
@@ -91,15 +91,18 @@ def _check_box(
             _expect_stride(name, box, axis, run)
             run *= extent[axis]
         return
-    along, across = (-2, -1) if tile.layout == ZN else (-1, -2)
+    along = -2 if tile.layout == ZN else -1
     if len(extent) + along in axes:
         _expect_stride(name, box, along, 1)
-    if tile.space == L1 and len(extent) + across in axes:
-        pitch = box.strides[across]
-        if isinstance(pitch, int) and not 0 < pitch <= MOST_L1_PITCH:
-            raise tp.Error(
-                f"a load into L1 needs a pitch from 1 to {MOST_L1_PITCH:,}, not {pitch:,}"
-            )
+
+
+def _load_cpp(op: tp.Operation) -> str:
+    tile, box = (value.buffer for value in op.operands)
+    if tile.layout in (NZ, ZN) and len(box.shape) > 1:
+        pitch = box.strides[-1 if tile.layout == ZN else -2]
+        if not (isinstance(pitch, int) and 0 < pitch <= MOST_L1_PITCH):
+            return "load_matrix({0}, {1});"
+    return "TLOAD({0}, {1});"
 
 
 def _expect_stride(name: str, box: tp.BufferType, axis: int, stride: int) -> None:
@@ -115,7 +118,7 @@ load = rules.define(
     pipe=_pipe,
     compute=_load,
     cost=_cost(0),
-    cpp="TLOAD({0}, {1});",
+    cpp=_load_cpp,
     check=_check_load,
     check_valid=lambda target, types, shapes, _: _check_box(
         "load", types[0], shapes[0], types[1], shapes[1]

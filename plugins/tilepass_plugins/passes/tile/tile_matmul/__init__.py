@@ -1,0 +1,140 @@
+"""The `tile-matmul` pass."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.matmul_plans import RESIDENTS, Pins, Plan, Planner, Problem
+from tilepass_plugins.dialects import gm, tile
+from tilepass_plugins.passes.tile.tile_matmul.nest import Nest
+from tilepass_plugins.passes.tile.tile_matmul.product import Product
+from tilepass_plugins.passes.tile.tile_matmul.shares import Shares, fresh_names
+
+_TYPICAL = 1024
+"""What a size with no known bound is planned for."""
+
+
+def _size(*candidates: int) -> Any:
+    return attrs.field(default=None, metadata={"tune": candidates})
+
+
+@attrs.frozen
+class TileMatmul(tp.Pass):
+    """Lowers each cube task to tiles that go from GM through L1 and L0 and back.
+
+    Before:
+
+        %c = matmul %a, %b (dtype="f32") : f32[384, 256]
+
+    After, in outline, with every tile in a slot that takes turns:
+
+        loop (index=row, stop=3) {
+          loop (index=chunk, stop=12) {
+            tile.load %a_l1, %a
+            tile.load %b_l1, %b
+            loop (index=step, stop=2) {
+              tile.extract %left, %a_l1
+              tile.extract %right, %b_l1
+              tile.matmul_acc %sum, %left, %right
+            }
+          }
+          tile.store %c, %sum
+        }
+    """
+
+    name = "tile-matmul"
+    requires = ("outlined",)
+    provides = ("cube-tiles",)
+
+    tile_m: int | None = _size(64, 128, 256)
+    """The rows of a tile in L0. The cost model chooses whatever is not given."""
+    tile_k: int | None = _size(32, 64, 128)
+    """The length of one multiply."""
+    tile_n: int | None = _size(64, 128, 256)
+    """The columns of a tile in L0."""
+    l1_k: int | None = _size(128, 256)
+    """How much of K one load into L1 brings: a multiple of `tile_k`."""
+    l1_depth: int | None = _size(2, 4)
+    """How many such loads of each operand L1 holds."""
+    resident: str | None = attrs.field(default=None, metadata={"tune": RESIDENTS})
+    """The operand that stays in L1 while the other's tiles go by: "a", "b" or "none"."""
+    split: tuple[int, int] | None = None
+    """Into how many shares for the cores the result's rows, and its columns, are cut."""
+
+    def __attrs_post_init__(self) -> None:
+        for option in "tile_m", "tile_k", "tile_n", "l1_k":
+            size = getattr(self, option)
+            if size is not None and (size % tile.FRACTAL or not 0 < size <= tile.MOST_EXTENT):
+                raise tp.Error(f"'{option}' must be a multiple of 16 below 4,096, not {size}")
+        if self.l1_k and self.tile_k and self.l1_k % self.tile_k:
+            raise tp.Error(f"'l1_k' must be a multiple of 'tile_k', which is {self.tile_k}")
+        if self.resident not in (None, *RESIDENTS):
+            raise tp.unknown("resident operand", str(self.resident), RESIDENTS)
+        if min(*self.split or (1,), 1 if self.l1_depth is None else self.l1_depth) < 1:
+            raise tp.Error("'split' and 'l1_depth' must be positive")
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        plans: dict[tuple[Problem, int], tuple[Planner, float, Plan]] = {}
+        for kernel in gm.kernels(module):
+            if kernel["core"] == "vector":
+                continue
+            for task, facts in list(tp.walk_with_facts(kernel.body, tp.function_facts(kernel))):
+                if task.definition is gm.task and task["core"] == "cube":
+                    try:
+                        self._lower(kernel, task, facts, context, plans)
+                    except tp.Error as error:
+                        raise error.at(task.location) from None
+
+    def _lower(
+        self,
+        kernel: tp.Function,
+        task: tp.Operation,
+        facts: sym.Facts,
+        context: tp.Context,
+        plans: dict[tuple[Problem, int], tuple[Planner, float, Plan]],
+    ) -> None:
+        rewriter, target, names = context.rewriter, context.target, fresh_names(kernel)
+        builder = rewriter.before(task)
+        product = Product.taken_from(task, builder)
+        is_spread = "indices" not in kernel.attributes
+        key = problem, cores = _problem(product, facts), target.cores.cube if is_spread else 1
+        if key not in plans:
+            planner = Planner(target, problem, cores, self._pins(problem, is_spread))
+            plans[key] = planner, *planner.best()
+        planner, cycles, plan = plans[key]
+        context.remark(
+            f"{problem.batch} x M {problem.m}, K {problem.k}, N {problem.n}: {plan}; "
+            f"an estimated {cycles:,.0f} cycles",
+            builder.location,
+        )
+        if is_spread:
+            shares = Shares.spread(product, plan, cores, self.split is not None, names)
+            rewriter.set_attributes(
+                kernel, indices=[shares.block], blocks=shares.blocks, tiling=shares.tiling or None
+            )
+        else:
+            shares = Shares.whole(product)
+        Nest(product, planner, plan, shares, facts, names).emit(builder)
+        rewriter.erase(task)
+
+    def _pins(self, problem: Problem, is_spread: bool) -> Pins:
+        sizes = self.tile_m, self.tile_k, self.tile_n, self.l1_k
+        unit = tile.fractal_multiple(problem.dtype)
+        if any(size and size % unit for size in sizes):
+            raise tp.Error(f"the pinned tile sizes must be multiples of {unit} for {problem.dtype}")
+        if self.resident in ("a", "b") and not problem.k_is_bounded:
+            raise tp.Error(f"'{self.resident}' cannot stay in L1, since K has no known bound")
+        return Pins(*sizes, self.l1_depth, self.resident, self.split if is_spread else None)
+
+
+def _problem(product: Product, facts: sym.Facts) -> Problem:
+    """The product at the largest sizes that it can have, or at typical ones."""
+    bounds = [facts.upper(size) for size in (product.m, product.k, product.n)]
+    m, k, n = (_TYPICAL if bound is None else max(bound, 1) for bound in bounds)
+    batch = max(facts.upper(product.batch) or 1, 1)
+    dtype, result = product.a.buffer.dtype, product.c.buffer.dtype
+    return Problem(dtype, batch, m, k, n, result, product.bias is not None, bounds[1] is not None)

@@ -1,0 +1,231 @@
+"""The loops of a planned product: shares, tiles, loads into L1, and multiplies."""
+
+from __future__ import annotations
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.matmul_plans import Plan, Planner
+from tilepass_plugins.dialects import tile
+from tilepass_plugins.dialects.tile.rules import round_up
+from tilepass_plugins.passes.tile.tile_matmul.product import Product
+from tilepass_plugins.passes.tile.tile_matmul.shares import Names, Shares
+
+
+@attrs.frozen
+class _Span:
+    """A part of one axis."""
+
+    start: sym.Size
+    length: sym.Size
+
+
+@attrs.frozen
+class _Place:
+    """Inside some loops. `turn` counts their iterations, so that slots alternate throughout."""
+
+    builder: tp.Builder
+    turn: sym.Size = 0
+
+
+@attrs.frozen
+class _Ring:
+    """A buffer whose slots each hold one tile of `type`."""
+
+    buffer: tp.Value
+    type: tp.BufferType
+
+    def tile(self, builder: tp.Builder, turn: sym.Size, *valid: sym.Size) -> tp.Value:
+        slot = sym.mod(turn, self.buffer.shape[0])
+        return tile.tile_in(builder, self.buffer, self.type, valid, slot)
+
+
+@attrs.define
+class Nest:
+    """Writes the instructions for one product."""
+
+    product: Product
+    planner: Planner
+    plan: Plan
+    shares: Shares
+    facts: sym.Facts
+    names: Names
+    rings: dict[str, _Ring] = attrs.field(factory=dict, init=False)
+
+    def emit(self, builder: tp.Builder) -> None:
+        k = self.product.k
+        if self.facts.at_most(1, k):
+            self._shares(builder, k)
+        elif k == 0:
+            self._shares(builder, 0)
+        else:
+            branch = builder.branch(sym.less(0, k))
+            self._shares(builder.inside(branch), k)
+            self._shares(builder.inside(branch, 1), 0)
+
+    def _allocate(self, builder: tp.Builder) -> None:
+        product, planner, plan = self.product, self.planner, self.plan
+        dtype, accumulator = planner.problem.dtype, planner.accumulator
+
+        def ring(name: str, slots: int, type: tp.BufferType) -> None:
+            memory = planner.target.memory(type.space)
+            size = round_up(int(type.bytes), memory.alignment)
+            slots = min(slots, max(memory.usable // size, 1))
+            self.rings[name] = _Ring(tile.allocate(builder, type.space, size, slots), type)
+
+        for name, shape, matrices in (
+            ("a", (plan.m, plan.l1_k), product.a),
+            ("b", (plan.l1_k, plan.n), product.b),
+        ):
+            staged = tp.BufferType(tile.L1, dtype, shape, layout=matrices.layout)
+            ring(name, planner.l1_slots(plan, name), staged)
+        ring("left", 2, tp.BufferType(tile.L0A, dtype, (plan.m, plan.k)))
+        ring("right", 2, tp.BufferType(tile.L0B, dtype, (plan.k, plan.n)))
+        ring("sum", plan.accumulators, tp.BufferType(tile.L0C, accumulator, (plan.m, plan.n)))
+        if product.bias is not None:
+            row = 1, round_up(plan.n, 32)
+            ring("staged_bias", 2, tp.BufferType(tile.L1, product.bias.dtype, row))
+            ring("bias", 2, tp.BufferType(tile.BIAS, accumulator, row))
+
+    def _loop(
+        self, place: _Place, stem: str, count: sym.Size, most: sym.Size
+    ) -> tuple[_Place, sym.Size]:
+        """A loop of `count` trips, which is never above `most`, and its index."""
+        if count == 1:
+            return place, 0
+        index = self.names(stem)
+        loop = place.builder.loop(index, 0, count)
+        place.builder.rewriter.set_attributes(loop, independent=True)
+        return _Place(place.builder.inside(loop), place.turn * most + index), index
+
+    def _pieces(
+        self, place: _Place, stem: str, whole: _Span, most: sym.Size, step: int
+    ) -> tuple[_Place, sym.Size, _Span]:
+        """A loop over the pieces of `whole`. If its bound `most` is a number, it is not empty."""
+        if isinstance(most, int) and most <= step:
+            return place, 0, whole
+        count = sym.ceildiv(whole.length, step)
+        inner, index = self._loop(place, stem, count, sym.ceildiv(most, step))
+        return inner, index, _Span(whole.start + index * step, _piece(whole.length, step, index))
+
+    def _shares(self, builder: tp.Builder, k: sym.Size) -> None:
+        product, shares, plan = self.product, self.shares, self.plan
+        if 0 in (shares.count, product.m, product.n):
+            return
+        self._allocate(builder)
+        rounds = sym.ceildiv(shares.count - shares.block, shares.cores)
+        if isinstance(shares.count, int):
+            whole, rest = divmod(shares.count, shares.cores)
+            rounds = rounds if whole and rest else max(whole, 1)
+        place, lap = self._loop(_Place(builder), "share", rounds, 1)
+        *batch, down, across = _unravelled(
+            shares.block + lap * shares.cores, (*product.batch_shape, shares.down, shares.across)
+        )
+        matrices = [each.at(place.builder, batch) for each in (product.a, product.b, product.c)]
+        rows = _Span(down * shares.height, _share(product.m, shares.height, shares.down, down))
+        columns = _Span(
+            across * shares.width, _share(product.n, shares.width, shares.across, across)
+        )
+        axes = [("row", rows, shares.height, plan.m), ("column", columns, shares.width, plan.n)]
+        outer_axis, inner_axis = axes[:: -1 if plan.resident == "b" else 1]
+        sweep, _, outer = self._pieces(place, *outer_axis)
+        place, position, inner = self._pieces(sweep, *inner_axis)
+        rows, columns = (inner, outer) if plan.resident == "b" else (outer, inner)
+        self._tile(place, matrices, rows, columns, k, sweep.turn, sym.equal(position, 0))
+
+    def _tile(
+        self,
+        place: _Place,
+        matrices: list[tp.Value],
+        rows: _Span,
+        columns: _Span,
+        k: sym.Size,
+        sweep: sym.Size,
+        opens_sweep: sym.Size,
+    ) -> None:
+        """One tile of the result. With no K at all, it is a product of zeros one long."""
+        plan, (a, b, c) = self.plan, matrices
+        total = self.rings["sum"].tile(place.builder, place.turn, rows.length, columns.length)
+        bias = self._bias(place, columns)
+        length = 1 if k == 0 else k
+        loading, chunk, depth = self._pieces(place, "chunk", _Span(0, length), length, plan.l1_k)
+        staged = []
+        for name, matrix, spans in ("a", a, (rows, depth)), ("b", b, (depth, columns)):
+            builder, turn, condition = loading.builder, loading.turn, 1
+            if plan.resident == name:
+                chunks = self.planner.l1_slots(plan, name) // plan.panels
+                turn, condition = sweep * chunks + chunk, opens_sweep
+            staged.append(self.rings[name].tile(builder, turn, *(span.length for span in spans)))
+            if k == 0:
+                builder.do(tile.clear, staged[-1])
+            else:
+                _when(builder, condition).do(tile.load, staged[-1], matrix, **_box(*spans))
+        self._multiply(loading, total, staged, bias, depth, rows.length, columns.length)
+        place.builder.do(tile.store, c, total, **_box(rows, columns))
+
+    def _bias(self, place: _Place, columns: _Span) -> list[tp.Value]:
+        if self.product.bias is None:
+            return []
+        builder = place.builder
+        staged = self.rings["staged_bias"].tile(builder, place.turn, 1, columns.length)
+        bias = self.rings["bias"].tile(builder, place.turn, 1, columns.length)
+        builder.do(tile.load, staged, self.product.bias, **_box(columns))
+        builder.do(tile.move, bias, staged)
+        return [bias]
+
+    def _multiply(
+        self,
+        place: _Place,
+        total: tp.Value,
+        staged: list[tp.Value],
+        bias: list[tp.Value],
+        depth: _Span,
+        rows: sym.Size,
+        columns: sym.Size,
+    ) -> None:
+        plan = self.plan
+        place, step, part = self._pieces(place, "step", depth, plan.l1_k, plan.k)
+        builder = place.builder
+        left = self.rings["left"].tile(builder, place.turn, rows, part.length)
+        right = self.rings["right"].tile(builder, place.turn, part.length, columns)
+        builder.do(tile.extract, left, staged[0], row=0, column=step * plan.k)
+        builder.do(tile.extract, right, staged[1], row=step * plan.k, column=0)
+        if part.start != 0:
+            branch = builder.branch(sym.equal(part.start, 0))
+            builder.inside(branch, 1).do(tile.matmul_acc, total, left, right)
+            builder = builder.inside(branch)
+        builder.do(tile.matmul_bias if bias else tile.matmul, total, left, right, *bias)
+
+
+def _piece(whole: sym.Size, step: sym.Size, index: sym.Size) -> sym.Size:
+    """The length of piece `index`, of which only the last can be short."""
+    if isinstance(whole, int) and isinstance(step, int) and whole % step == 0:
+        return step
+    return sym.minimum(step, whole - index * step)
+
+
+def _share(whole: sym.Size, step: sym.Size, count: sym.Size, index: sym.Size) -> sym.Size:
+    return whole if count == 1 else _piece(whole, step, index)
+
+
+def _unravelled(flat: sym.Size, shape: tp.Shape) -> list[sym.Size]:
+    """The place of an element in a row-major array of `shape`."""
+    place: list[sym.Size] = []
+    for axis in reversed(range(len(shape))):
+        if shape[axis] == 1:
+            place.append(0)
+        elif all(size == 1 for size in shape[:axis]):
+            place.append(flat)
+        else:
+            place.append(sym.mod(flat, shape[axis]))
+            flat = sym.floordiv(flat, shape[axis])
+    return place[::-1]
+
+
+def _when(builder: tp.Builder, condition: sym.Size) -> tp.Builder:
+    return builder if condition == 1 else builder.inside(builder.branch(condition))
+
+
+def _box(*spans: _Span) -> dict[str, list[sym.Size]]:
+    return {"offset": [span.start for span in spans], "extent": [span.length for span in spans]}

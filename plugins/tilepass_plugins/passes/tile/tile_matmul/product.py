@@ -1,0 +1,120 @@
+"""What a cube task computes, as matrices in GM."""
+
+from __future__ import annotations
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import gm, tensor, tile
+
+
+@attrs.frozen
+class Matrices:
+    """One operand: a matrix of `shape` and `strides` at each place in the batch."""
+
+    buffer: tp.Value
+    shape: tp.Shape
+    strides: tp.Shape
+    batch_strides: tp.Shape
+
+    @classmethod
+    def over(cls, buffer: tp.Value, batch_rank: int) -> Matrices:
+        shape, strides = buffer.shape, buffer.buffer.strides
+        steps = [0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)]
+        padding = (0,) * (batch_rank + 2 - len(shape))
+        return cls(buffer, shape[-2:], strides[-2:], (*padding, *steps[:-2]))
+
+    @property
+    def layout(self) -> str:
+        """How a piece of it lies in L1."""
+        for layout, axis in (tile.NZ, 1), (tile.ZN, 0):
+            if self.strides[axis] == 1:
+                return layout
+        if 1 in self.shape:
+            return tile.NZ if self.shape[1] == 1 else tile.ZN
+        raise tp.Error(f"the cube cannot load {self.buffer.type}: neither axis has stride 1")
+
+    def stacked(self, count: sym.Size) -> Matrices | None:
+        """The last batch axis as further rows, if each matrix starts where the last one ends."""
+        (rows, columns), (pitch, stride) = self.shape, self.strides
+        if rows == 1 and stride == 1:
+            pitch = self.batch_strides[-1]
+        elif not sym.same(self.batch_strides[-1], rows * pitch):
+            return None
+        shape = sym.norm(rows * count), columns
+        return Matrices(self.buffer, shape, (pitch, stride), self.batch_strides[:-1])
+
+    def at(self, builder: tp.Builder, place: list[sym.Size]) -> tp.Value:
+        """The matrix at one place in the batch."""
+        type = tp.BufferType(gm.GM, self.buffer.dtype, self.shape, self.strides)
+        if type == self.buffer.type:
+            return self.buffer
+        offset = sum(
+            index * stride for index, stride in zip(place, self.batch_strides, strict=True)
+        )
+        return builder(gm.view, self.buffer, type=type, offset=offset)
+
+
+@attrs.frozen
+class Product:
+    """`c = a @ b + bias` over a batch."""
+
+    batch_shape: tp.Shape
+    a: Matrices
+    b: Matrices
+    c: Matrices
+    bias: tp.Value | None
+
+    @classmethod
+    def taken_from(cls, task: tp.Operation, builder: tp.Builder) -> Product:
+        """Read a task, and move its views out to `builder`, which takes the product's line."""
+        ops = list(task.regions[0])
+        stores = [op for op in ops if op.definition is gm.store]
+        matmul = stores[0].operands[0].made_by(tensor.matmul) if len(stores) == 1 else None
+        loads = [operand.made_by(gm.load) for operand in matmul.operands] if matmul else []
+        if matmul is None or None in loads:
+            raise tp.Error("a cube task must load two matrices, multiply them and store the result")
+        for op in ops:
+            if op.definition is gm.view or op.definition is gm.view_type:
+                builder.move(op)
+        builder.location = matmul.location
+        a, b, *bias = (load.operands[0] for load in loads if load)
+        c = stores[0].operands[1]
+        rank = len(c.shape) - 2
+        left, right, result = (Matrices.over(buffer, rank) for buffer in (a, b, c))
+        return cls(c.shape[:-2], left, right, result, bias[0] if bias else None)._flattened()
+
+    def _flattened(self) -> Product:
+        """Batch axes that share one `b` become rows of `a`: fewer, fuller tiles."""
+        product = self
+        while product.batch_shape and product.b.batch_strides[-1] == 0:
+            *batch, count = product.batch_shape
+            if count == 1:
+                a, c = (_without_last_batch_axis(each) for each in (product.a, product.c))
+            elif (rows := product.a.stacked(count)) and (results := product.c.stacked(count)):
+                a, c = rows, results
+            else:
+                break
+            product = Product(tuple(batch), a, _without_last_batch_axis(product.b), c, self.bias)
+        return product
+
+    @property
+    def m(self) -> sym.Size:
+        return self.c.shape[0]
+
+    @property
+    def k(self) -> sym.Size:
+        return self.a.shape[1]
+
+    @property
+    def n(self) -> sym.Size:
+        return self.c.shape[1]
+
+    @property
+    def batch(self) -> sym.Size:
+        return sym.product(self.batch_shape)
+
+
+def _without_last_batch_axis(matrices: Matrices) -> Matrices:
+    return attrs.evolve(matrices, batch_strides=matrices.batch_strides[:-1])
