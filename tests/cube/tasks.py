@@ -34,10 +34,11 @@ def cube_task(m, k, n, dtype="f16", result="f32", batches=((), ()), transposed="
     loaded = ", ".join(f"%{name}_in" for name in stored)
     body += [f'%r = matmul {loaded} (dtype="{result}") : {output}', "gm.store %r, %c"]
     sizes, lines = f"sizes={_box(names)[0]}", "\n    ".join(body)
+    operands = ", ".join(f"%{name}" for name in stored)
     return f"""tile 1 (dialects=["tensor", "gm"], properties=["outlined", "vector-tiles"])
 func @main({inputs}) ({sizes}) {{
   %c = gm.alloc : GM {output}
-  gm.launch {", ".join(f"%{name}" for name in stored)}, %c (callee="product", {sizes}, records=[{", ".join(records)}])
+  gm.launch {operands}, %c (callee="product", {sizes}, records=[{", ".join(records)}])
   return %c
 }}
 func @product({inputs}, %c: GM {output}) (core="cube", {sizes}) {{

@@ -64,8 +64,8 @@ class Plan(NamedTuple):
     def __str__(self) -> str:
         kept = f", {self.resident} kept in L1" * (self.resident != "none")
         return (
-            f"tiles M {self.m}, K {self.k}, N {self.n}; {self.l1_depth} x K {self.l1_k} in L1{kept}; "
-            f"{self.accumulators} in L0C; split {self.split[0]} x {self.split[1]}"
+            f"tiles M {self.m}, K {self.k}, N {self.n}; {self.l1_depth} x K {self.l1_k} in L1"
+            f"{kept}; {self.accumulators} in L0C; split {self.split[0]} x {self.split[1]}"
         )
 
 
@@ -106,7 +106,7 @@ class Planner:
                 yield self.cycles(plan), plan
 
     def _splits(self) -> list[tuple[int, int]]:
-        """Those that fill the cores in one round or, where the batch does not divide them, a few."""
+        """Those that fill the cores in one round or, for an awkward batch, in a few."""
         problem, found = self.problem, {}
         if self.pins.split:
             return [self.pins.split]

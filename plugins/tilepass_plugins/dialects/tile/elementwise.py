@@ -33,13 +33,23 @@ def _streaming_cost(name: str, two_tiles: bool = False) -> rules.CostRule:
     return cost
 
 
+def _check(name: str) -> rules.Check:
+    check_types = rules.vector_check(name)
+
+    def check(target: tp.Target, types: Types, attributes: tp.Attributes) -> None:
+        check_types(target, types, attributes)
+        rules.check_one_layout(name, types)
+
+    return check
+
+
 def _define(name: str, summary: str, sources: int, scalar: bool = False, **fields: Any) -> tp.OpDef:
     arguments = [f"{{{position}}}" for position in range(sources + 1)] + ["{scalar}"] * scalar
     defaults = {
         "roles": "w" + "r" * sources,
         "cost": _streaming_cost(name, two_tiles=sources == 2),
         "cpp": f"T{name.upper()}({', '.join(arguments)});",
-        "check": rules.vector_check(name),
+        "check": _check(name),
         "check_valid": rules.equal_valid(name, sources + 1),
         "in_place": True,
     }
@@ -164,6 +174,7 @@ def _convert_cpp(op: tp.Operation) -> str:
 
 def _check_convert(target: tp.Target, types: Types, attributes: tp.Attributes) -> None:
     rules.check_vector_tiles("cvt", types)
+    rules.check_one_layout("cvt", types)
     if attributes.get("round", "trunc") not in tensor.ROUNDINGS:
         raise tp.unknown("rounding", attributes["round"], tensor.ROUNDINGS)
     if not target.can_cast(types[1].dtype, types[0].dtype):

@@ -51,6 +51,7 @@ def _select_scalar(
 def _check_mask(name: str, mask: tp.BufferType, data: Types) -> None:
     rules.check_vector_tiles(name, [mask, *data])
     rules.check_one_dtype(name, data)
+    rules.check_one_layout(name, data)
     if mask.dtype is not tp.DType.u8 or mask.layout:
         raise tp.Error(f"the mask of '{name}' must be like {mask_type(data[0])}, not {mask}")
 

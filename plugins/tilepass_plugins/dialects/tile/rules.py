@@ -82,6 +82,11 @@ def check_row_major(name: str, types: Types) -> None:
             raise tp.Error(f"'{name}' needs a row-major tile, not {type}")
 
 
+def check_one_layout(name: str, types: Types) -> None:
+    if any(type.layout != types[0].layout for type in types):
+        raise tp.Error(f"'{name}' cannot mix columns and rows: {', '.join(map(str, types))}")
+
+
 def check_one_dtype(name: str, types: Types) -> None:
     if any(type.dtype is not types[0].dtype for type in types):
         raise tp.Error(f"'{name}' needs one element type, not {', '.join(map(str, types))}")

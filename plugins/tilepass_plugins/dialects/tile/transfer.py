@@ -101,7 +101,7 @@ def _load_cpp(op: tp.Operation) -> str:
     if tile.layout in (NZ, ZN) and len(box.shape) > 1:
         pitch = box.strides[-1 if tile.layout == ZN else -2]
         if not (isinstance(pitch, int) and 0 < pitch <= MOST_L1_PITCH):
-            return "load_matrix({0}, {1});"
+            return "load_matrix({0}, {address}, {1});"
     return "TLOAD({0}, {1});"
 
 
@@ -201,7 +201,7 @@ gather_rows = rules.define(
     pipe=_pipe,
     compute=_gather,
     cost=_gather_rows_cost,
-    cpp="scalar::gather_rows({0}, {1}, {2});",
+    cpp="scalar::gather_rows({0}, {address}, {1}, {2});",
     check=_check_gather,
     check_valid=_check_gathered_rows,
 )

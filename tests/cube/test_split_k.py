@@ -1,0 +1,40 @@
+import pytest
+
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.testing import check_passes
+
+
+def product(m, k, n, dtype="f16", result="f32", bias=False):
+    parameter, operand = (f", %bias: {result}[{n}]", ", %bias") if bias else ("", "")
+    return f"""tile 1 (dialects=["tensor"], properties=["tensor", "legal"])
+func @f(%a: {dtype}[{m}, {k}], %b: {dtype}[{k}, {n}]{parameter}) {{
+  %c = matmul %a, %b{operand} (dtype="{result}") : {result}[{m}, {n}]
+  return %c
+}}
+"""
+
+
+def parts_of(text, cores=None, **options):
+    config = {"passes": {"split-k": options}}
+    module = check_passes(text, ["split-k"], target="dav_2201", cores=cores, config=config)
+    shape = next(op for op in module.walk() if op.definition is tensor.matmul).result.shape
+    return shape[0] if len(shape) == 3 else 1
+
+
+def test_a_skinny_product_is_spread_over_the_cores():
+    assert parts_of(product(16, 8192, 16)) >= 8
+
+
+def test_a_product_that_fills_the_cores_is_left_whole():
+    assert parts_of(product(16, 256, 2048)) == 1
+    assert parts_of(product(16, 8192, 16), cores=1) == 1
+
+
+@pytest.mark.parametrize("parts", [2, 3, 7])
+@pytest.mark.parametrize(("dtype", "result"), [("f16", "f16"), ("f32", "f32"), ("i8", "i32")])
+def test_a_leftover_and_a_bias_are_counted_once(parts, dtype, result):
+    assert parts_of(product(5, 100, 9, dtype, result, bias=True), parts=parts) == parts
+
+
+def test_there_are_never_more_parts_than_k():
+    assert parts_of(product(2, 3, 2), parts=8) == 3
