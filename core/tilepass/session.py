@@ -32,6 +32,7 @@ class Session:
     `config` is a file, its tables, or None for the file in the current folder. `passes` replaces
     the pipeline with names, `{pass, options}` tables or `Pass` objects. `plugins` adds modules or
     classes. `options` and `instruments` map the names of passes and instruments to their options.
+    `watchers` are ready objects that implement the hooks around passes.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Session:
         debug: bool = False,
         plugins: Iterable[Any] = (),
         instruments: Mapping[str, Options] | None = None,
+        watchers: Iterable[object] = (),
         log: Callable[..., None] | None = None,
     ) -> None:
         settings = load_config(config)
@@ -63,6 +65,7 @@ class Session:
         self._target, self._pipeline, self._passes = target, pipeline, passes
         self.cores, self._log = cores or settings.cores, log
         self._options = dict(options or {})
+        self._watchers = list(watchers)
         self._targets: dict[str, Target] = {}
 
     def target_named(self, name: str | Path, folder: Path = Path()) -> Target:
@@ -204,7 +207,7 @@ class Session:
         context = self.context(module, sample(module) if sample else None)
         passes = self.passes(module, self.target(module))
         context.rewriter.set_attributes(module, replay=None)
-        records = run_passes(passes, context, self._instruments(instruments))
+        records = run_passes(passes, context, [*self._instruments(instruments), *self._watchers])
         if passes and "verify-each" not in instruments:
             self._verify(module, passes, lambda: self.load(source, sizes).module)
         return Compiled(

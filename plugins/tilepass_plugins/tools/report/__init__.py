@@ -1,0 +1,42 @@
+"""`tilepass report`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilepass as tp
+
+
+@tp.hookimpl
+def tilepass_commands() -> list[object]:
+    return [report]
+
+
+@tp.with_common_options
+def report(
+    source: tp.Source,
+    options: tp.CommonOptions,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The page.")
+    ] = Path("report.html"),
+    inputs: tp.Inputs = None,
+    at: tp.At = None,
+) -> None:
+    """Write one HTML page: each pass's diff, the tasks, memory, the timeline and hints."""
+    from tilepass_plugins.tools.report.diffs import Recorder
+    from tilepass_plugins.tools.report.page import render
+
+    recorder = Recorder()
+    with tp.Job(source, options, inputs, at) as job:
+        compiled = job.compile(
+            with_call=True, timing_only=not options.check_each, watchers=[recorder]
+        )
+        is_machine_form = compiled.module.properties.issuperset(
+            job.session.plugins.get("engines", compiled.engine).requires
+        )
+        trace = job.run(compiled, trace=True)[0].trace if is_machine_form else None
+    page = render(source, compiled, job.call.sizes, recorder.texts, trace)
+    compiled.report["files"] = list(map(str, tp.write_files({output: page})))
+    print(json.dumps(compiled.report, indent=1) if options.json else f"wrote {output}")
