@@ -1,0 +1,195 @@
+"""The body of one C++ function: statements, scopes, sizes, loops and branches."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.backends.pto.names import Names
+
+_REFERENCE = re.compile("\0([0-9]+)\0")
+_LONG = 48  # An expression of this many characters gets a name even if it is used once.
+
+
+@attrs.define
+class _Definition:
+    """A value whose name waits until its uses are known."""
+
+    stem: str
+    statement: str
+    """Declares it; `@` stands for its name."""
+    expression: str | None
+    """What can replace a single use, if anything."""
+    uses: int = 0
+
+
+class Body:
+    """Collects statements. A size that is used twice gets a name, and what is unused is left out."""
+
+    def __init__(self) -> None:
+        self.names = Names()
+        self._variables: dict[str, str] = {}
+        self._lines: list[tuple[int, str | int]] = []
+        self._definitions: list[_Definition] = []
+        self._known: dict[object, str] = {}
+        self._depth = 1
+
+    def line(self, text: str) -> None:
+        self._lines.append((self._depth, text))
+
+    def define(self, stem: str, statement: str, expression: str | None = None) -> str:
+        """Declare something here if it is used later. Gives the text that refers to it."""
+        self._lines.append((self._depth, len(self._definitions)))
+        self._definitions.append(_Definition(stem, statement, expression))
+        return f"\0{len(self._definitions) - 1}\0"
+
+    def variable(self, name: str) -> str:
+        """The identifier of a size variable."""
+        if name not in self._variables:
+            self._variables[name] = self.names.like(name)
+        return self._variables[name]
+
+    def uses(self, name: str) -> bool:
+        return name in self._variables
+
+    def size(self, size: sym.Size, stem: str = "n") -> str:
+        """`size`, binding as tightly as a sum does."""
+        if isinstance(size, int):
+            if abs(size) >= 2**63:
+                raise tp.Error(f"the size {size} does not fit in 64 bits")
+            return str(size)
+        if size not in self._known:
+            self._known[size] = sym.render(
+                size, self.variable, lambda spelling, parts: self._call(spelling, parts, stem)
+            )
+        return self._known[size]
+
+    def sizes(self, sizes: tp.Shape) -> str:
+        return ", ".join(map(self.size, sizes))
+
+    def condition(self, size: sym.Size) -> str:
+        """`size` in brackets, for an `if`."""
+        return f"\1{self.size(size, 'test')}\1"
+
+    def _call(self, spelling: str, parts: list[str], stem: str) -> str:
+        text = _spell(spelling, parts)
+        if "nonzero(" in text:  # It can fail, so it must stay inside any `?:` that guards it.
+            return text
+        if text not in self._known:
+            self._known[text] = self.define(stem, f"const int64_t @ = \2{text}\2;", text)
+        return self._known[text]
+
+    @contextmanager
+    def scope(self, opening: str, closing: str | None = "}") -> Iterator[None]:
+        self.line(f"{opening} {{".lstrip())
+        self._depth += 1
+        known = len(self._known)
+        yield
+        while len(self._known) > known:
+            self._known.popitem()
+        self._depth -= 1
+        if closing:
+            self.line(closing)
+
+    def control(self, op: tp.Operation, write: Callable[[tp.Block], None]) -> None:
+        """A loop or an `if`, whose regions `write` writes."""
+        if op.results:
+            raise tp.Error(f"a '{op.name}' that carries values has no C++ form", op.location)
+        if op.definition is tp.LOOP:
+            with self.scope(self._loop_header(op)):
+                write(op.regions[0])
+            return
+        then, otherwise = op.regions
+        with self.scope(f"if {self.condition(op['condition'])}", None):
+            write(then)
+        if otherwise.first is not otherwise.terminator:
+            with self.scope("} else", None):
+                write(otherwise)
+        self.line("}")
+
+    def _loop_header(self, op: tp.Operation) -> str:
+        start, stop, step = (self.size(op[key], key) for key in ("start", "stop", "step"))
+        index = self.variable(op["index"].name)
+        if isinstance(op["step"], int):
+            test = f"{index} {'<' if op['step'] > 0 else '>'} {stop}"
+        else:
+            test = f"nonzero({step}) > 0 ? {index} < {stop} : {index} > {stop}"
+        advance = f"++{index}" if step == "1" else f"{index} += {step}"
+        return f"for (int64_t {index} = {start}; {test}; {advance})"
+
+    def text(self) -> str:
+        """The statements, indented."""
+        live = []
+        for depth, line in reversed(self._lines):
+            definition = self._definitions[line] if isinstance(line, int) else None
+            if definition is None or definition.uses:
+                live.append((depth, line))
+                for number in _REFERENCE.findall(definition.statement if definition else str(line)):
+                    self._definitions[int(number)].uses += 1
+
+        spelled: dict[str, str] = {}
+
+        def resolve(text: str) -> str:
+            return _REFERENCE.sub(lambda found: spelled[found[1]], text) if "\0" in text else text
+
+        written = []
+        for depth, line in reversed(live):
+            if isinstance(line, int):
+                definition, key = self._definitions[line], str(line)
+                if definition.uses == 1 and definition.expression:
+                    spelled[key] = resolve(definition.expression)
+                    if len(spelled[key]) < _LONG:
+                        continue
+                spelled[key] = self.names.numbered(definition.stem)
+                line = definition.statement.replace("@", spelled[key])
+            written.append("  " * depth + _bracketed(resolve(line)) + "\n")
+        return "".join(written)
+
+
+def _spell(spelling: str, parts: list[str]) -> str:
+    if spelling in ("//", "%"):
+        divisor = parts[1] if parts[1].isdigit() else f"nonzero({parts[1]})"
+        return f"floor_{'div' if spelling == '//' else 'mod'}({parts[0]}, {divisor})"
+    if spelling in ("min", "max"):
+        return reduce(lambda a, b: f"{spelling}({a}, {b})", parts)
+    if spelling == "select":
+        return "({} ? {} : {})".format(*parts)
+    if spelling == "/":
+        raise tp.Error("a size that need not be whole has no C++ form", hint="use sym.floordiv")
+    return f"({parts[0]} {spelling} {parts[1]})"
+
+
+def _bracketed(line: str) -> str:
+    """Gives what stands between two \\1 one pair of brackets, and between two \\2 none."""
+    for mark, form in ("\1", "({})"), ("\2", "{}"):
+        if mark in line:
+            before, inner, after = line.split(mark)
+            line = before + form.format(_bare(inner)) + after
+    return line
+
+
+def _bare(text: str) -> str:
+    """`text` without brackets around the whole of it."""
+    depth = 0
+    for character in text[:-1]:
+        depth += (character == "(") - (character == ")")
+        if depth == 0:
+            return text
+    return text[1:-1] if depth else text
+
+
+def declaration(head: str, parameters: list[str]) -> str:
+    """`head(parameters)`, on several lines if it is long."""
+    whole = f"{head}({', '.join(parameters)})"
+    if len(whole) <= 110:
+        return whole
+    joined = ", ".join(parameter.replace(" ", "~") for parameter in parameters)
+    lines = (line.replace("~", " ") for line in textwrap.wrap(joined, 106))
+    return f"{head}(\n    " + ",\n    ".join(lines) + ")"

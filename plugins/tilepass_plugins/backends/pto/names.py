@@ -1,0 +1,104 @@
+"""Any text as a C++ name, string, comment or number."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from pathlib import PurePath
+
+import numpy as np
+
+import tilepass as tp
+
+TYPES = {
+    "f16": "half",
+    "bf16": "bfloat16_t",
+    "f32": "float",
+    "i8": "int8_t",
+    "u8": "uint8_t",
+    "i16": "int16_t",
+    "u16": "uint16_t",
+    "i32": "int32_t",
+    "u32": "uint32_t",
+    "i64": "int64_t",
+    "bool": "uint8_t",
+}
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
+    co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+    decltype default delete do double dynamic_cast else enum explicit export extern false float for
+    friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or
+    or_eq private protected public register reinterpret_cast requires return short signed sizeof
+    static static_assert static_cast struct switch template this thread_local throw true try typedef
+    typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
+"""
+_MACROS = "block_idx block_num errno i386 linux stderr stdin stdout unix"
+_EMITTED = """
+    column_major_window constants device ffts ffts_cross_core_sync floor_div floor_mod get_block_idx
+    get_subblockid half lines load_matrix max min nonzero pipe_barrier pto record run scalar set_ffts_base_addr
+    set_flag set_intra_block stream table tensors tilepass wait_flag wait_flag_dev wait_intra_block window
+    workspace
+"""
+_RESERVED = frozenset(f"{_KEYWORDS} {_MACROS} {_EMITTED}".split())
+
+
+class Names:
+    """Hands out distinct identifiers. They are lower case, so they meet no type and few macros."""
+
+    def __init__(self) -> None:
+        self._taken = set(_RESERVED)
+        self._counts: dict[str, int] = {}
+
+    def like(self, text: str, suffix: str = "") -> str:
+        """An identifier as close to `text` as can be."""
+        words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", text).lower())
+        name = "_".join(words)[:60].rstrip("_")
+        name = (name if name[:1].isalpha() else f"v{name}") + suffix
+        if name in self._taken or name.endswith("_t"):
+            return self.numbered(f"{name}_")
+        self._taken.add(name)
+        return name
+
+    def numbered(self, stem: str) -> str:
+        """The next of `stem0`, `stem1`, ..."""
+        count = self._counts.get(stem, 0)
+        while (name := f"{stem}{count}") in self._taken:
+            count += 1
+        self._counts[stem] = count + 1
+        self._taken.add(name)
+        return name
+
+
+def comment(text: str) -> str:
+    """A line comment that nothing in `text` can end or continue."""
+    return "// " + re.sub(r"[^ -~]|[\\?]", "_", text)
+
+
+def string(text: str) -> str:
+    """A string literal."""
+    data = text.encode(errors="replace").decode("latin-1")
+    return '"' + re.sub(r'[^ -~]|["\\?]', lambda found: f"\\{ord(found[0]):03o}", data) + '"'
+
+
+def place(location: tp.Location | None) -> str:
+    """`file:line`, without the folder, which differs from machine to machine."""
+    return f"{PurePath(location.file).name}:{location.line}" if location else ""
+
+
+def message(text: str, location: tp.Location | None) -> str:
+    """An error message with its place, as a string literal."""
+    return string(f"{place(location)}: {text}" if location else text)
+
+
+def literal(value: float, dtype: tp.DType) -> str:
+    """A number in `dtype`. Integers wrap."""
+    with np.errstate(all="ignore"):
+        stored = np.asarray(value).astype(dtype.numpy)
+    if not dtype.is_float:
+        return f"{TYPES[dtype.name]}({'INT64_MIN' if int(stored) == -(2**63) else int(stored)})"
+    if math.isfinite(single := np.float32(stored)):
+        text = f"{single!s}f"
+    else:
+        text = "kNaN" if math.isnan(single) else "kInfinity" if single > 0 else "-kInfinity"
+    return text if dtype is tp.DType.f32 else f"{TYPES[dtype.name]}({text})"

@@ -1,0 +1,118 @@
+"""The `native` engine: the emitted C++ itself, built for the host."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.engines.native.soc import soc_header
+from tilepass_plugins.engines.native.toolchain import Library, Toolchain
+
+_RUNTIME = Path(__file__).parent / "runtime"
+
+# One unit holds all the emitted files, so that their kernels share the instructions' loops.
+# Guards cost nothing beside those loops, and keep a bad access from ending the process.
+_UNIT = """\
+#define TILEPASS_DEBUG
+{includes}
+extern "C" const char* enter(const int64_t* arguments) {{
+  static void* const stream = nullptr;
+  thread_local tilepass::Device device{{&stream, 1, 0, {{}}}};
+  return {function}(device{arguments});
+}}
+"""
+
+
+class Native(tp.Engine):
+    """Builds the emitted C++ for this machine, and runs it with SIMD and threads."""
+
+    name = "native"
+    requires = ("synchronised",)
+
+    def load(self, module: tp.Module, context: tp.Context) -> Callable[[tp.Call], tp.Outcome]:
+        toolchain = Toolchain.from_environment()
+        files = context.prepare("backends", "pto").emit(module, context)
+        paths = toolchain.build(_runtime(), _program(files, context.target))
+        try:
+            runtime = ctypes.CDLL(str(paths[0]), ctypes.RTLD_GLOBAL)
+            program = ctypes.CDLL(str(paths[1]))
+        except OSError as error:
+            hint = f"check CXX and CXXFLAGS, or empty {toolchain.cache}"
+            raise tp.Error(f"cannot load what the C++ compiler built: {error}", hint=hint) from None
+        call = runtime.pto_host_call
+        call.restype = ctypes.c_char_p
+        constants = np.frombuffer(files.get("constants.bin", b""), np.uint8)
+        return _Loaded(module.entry, call, program.enter, constants)
+
+
+def _runtime() -> Library:
+    files = {path.name: path.read_text() for path in sorted(_RUNTIME.glob("*.?pp"))}
+    return Library(files, ["runtime.cpp"])
+
+
+def _program(files: Mapping[str, Any], target: tp.Target) -> Library:
+    manifest = json.loads(files["manifest.json"])
+    entry = manifest["entry"]
+    pointers = len(entry["inputs"]) + len(entry["outputs"]) + 2
+    unit = _UNIT.format(
+        includes="".join(f'#include "{part["file"]}"\n' for part in (*manifest["kernels"], entry)),
+        function=entry["function"],
+        arguments="".join(
+            f", {'(void*)' * (n < pointers)}arguments[{n}]"
+            for n in range(pointers + len(entry["sizes"]))
+        ),
+    )
+    sources = {name: text for name, text in files.items() if name.endswith((".cpp", ".hpp"))}
+    return Library(sources | {"pto-soc.hpp": soc_header(target), "unit.cpp": unit}, ["unit.cpp"])
+
+
+def thread_count() -> int:
+    """`TILEPASS_THREADS`, or else the processors that this process may use."""
+    given = os.environ.get("TILEPASS_THREADS")
+    if given is None:
+        return len(os.sched_getaffinity(0))
+    if not (given.isascii() and given.isdigit() and len(given) < 5 and int(given)):
+        raise tp.Error(f"TILEPASS_THREADS must be a number from 1 to 9999, not '{given}'")
+    return int(given)
+
+
+@attrs.frozen(eq=False)
+class _Loaded:
+    """A built program. It works in the caller's arrays, and in new ones for its results."""
+
+    entry: tp.Function
+    call: Any
+    enter: Any
+    constants: tp.Array
+
+    def __call__(self, call: tp.Call) -> tp.Outcome:
+        if call.timing_only:
+            raise tp.Error("the native engine counts no cycles", hint="use --engine machine")
+        entry = self.entry
+
+        def evaluate(size: sym.Size) -> int:  # A negative size is left for the program to refuse.
+            return max(sym.evaluate(size, call.sizes), 0)
+
+        outputs, scratch = entry.body.yielded, evaluate(entry.get("workspace", 0))
+        if (
+            total := scratch + sum(evaluate(v.buffer.bytes) for v in outputs)
+        ) > tp.limits.ARRAY_BYTES:
+            limit = f"the limit is {tp.limits.ARRAY_BYTES:,}"
+            raise tp.Error(f"the results and the workspace take {total:,} bytes; {limit}")
+        results = [np.empty(tuple(map(evaluate, v.shape)), v.dtype.numpy) for v in outputs]
+        arrays = [*call.arrays, *results, self.constants, np.empty(scratch, np.uint8)]
+        words = [array.ctypes.data for array in arrays]
+        words += [call.sizes[name] for name in entry.size_names]
+        arguments = (ctypes.c_int64 * len(words))(*words)
+        if fault := self.call(self.enter, arguments, thread_count()):
+            raise tp.Error(fault.decode(errors="replace"))
+        return tp.Outcome(results)

@@ -1,0 +1,96 @@
+// Matrix multiplication, and the moves between on-chip memories.
+#pragma once
+#include "elementwise.hpp"
+#include "memory.hpp"
+
+namespace pto {
+
+enum class AccToVecMode { SingleModeVec0, SingleModeVec1, DualModeSplitM };
+
+namespace host {
+
+template <class C, class A, class B> PTO_INLINE void matmul(C& c, A& a, B& b, Addend<typename C::DType> addend) {
+  using T = typename A::DType;
+  using Sum = typename C::DType;
+  static_assert(A::Loc == TileType::Left && B::Loc == TileType::Right && C::Loc == TileType::Acc,
+                "TMATMUL: multiplies L0A by L0B into L0C");
+  static_assert(A::Rows == C::Rows && A::Cols == B::Rows && B::Cols == C::Cols, "TMATMUL: the shapes disagree");
+  static_assert(std::is_same_v<T, typename B::DType> && std::is_same_v<Sum, std::conditional_t<kIsFloat<T>, float, int32_t>>,
+                "TMATMUL: floats of one type give float, and int8 gives int32");
+  PTO_CHECK_DTYPE(TMATMUL, T);
+  const int m = a.valid.rows, k = a.valid.cols, n = b.valid.cols;
+  PTO_REQUIRE(m > 0 && k > 0 && n > 0 && (m | k | n) < 4096, "TMATMUL: m %d, k %d and n %d must be 1 to 4095", m, k, n);
+  require_shape("TMATMUL", b.valid, {k, n});
+  require_shape("TMATMUL", c.valid, {m, n});
+  multiply({m, n}, k, c.strips(), addend, a.strips(), b.strips(), reinterpret_cast<Sum*>(this_core().memory + kScratchStart));
+}
+
+// The same tile in the memory of another core of the block.
+template <class TileT> PTO_INLINE TileT on_core(int index, TileT tile) {
+  const Core& core = this_core();
+  const ptrdiff_t offset = reinterpret_cast<char*>(tile.address) - core.memory;
+  PTO_REQUIRE(core.vector_cores > 0 && index <= core.vector_cores, "TMOV: the block has no such core");
+  tile.address = reinterpret_cast<typename TileT::DType*>(core.cores[index].memory + offset);
+  return tile;
+}
+
+}  // namespace host
+
+template <class C, class A, class B> PTO_INLINE void TMATMUL(C& c, A& a, B& b) { host::matmul(c, a, b, {}); }
+
+template <class C, class A, class B> PTO_INLINE void TMATMUL_ACC(C& c, C& c_in, A& a, B& b) {
+  host::matmul(c, a, b, {c_in.strips(), nullptr});
+}
+
+template <class C, class A, class B, class Bias> PTO_INLINE void TMATMUL_BIAS(C& c, A& a, B& b, Bias& bias) {
+  static_assert(Bias::Loc == TileType::Bias && Bias::Rows == 1, "TMATMUL_BIAS: the bias is one row of the bias table");
+  host::matmul(c, a, b, {{}, bias.address});
+}
+
+template <class D, class A> PTO_INLINE void TEXTRACT(D& d, A& a, int row, int col) {
+  static_assert(std::is_same_v<typename D::DType, typename A::DType>, "TEXTRACT: the tiles must be of one type");
+  PTO_REQUIRE(row >= 0 && col >= 0 && row + D::Rows <= A::Rows && col + D::Cols <= A::Cols,
+              "TEXTRACT: a %dx%d tile at (%d, %d) lies outside its %dx%d source", D::Rows, D::Cols, row, col, A::Rows, A::Cols);
+  if constexpr (host::kAreVectors<D, A>) {
+    host::copy(d.valid, d.plane().bits(), a.plane().from(row, col).bits());
+  } else {
+    static_assert((D::Loc == TileType::Left || D::Loc == TileType::Right) && A::Loc == TileType::Mat && (A::isNZ || A::isZN),
+                  "TEXTRACT: moves fractals from L1 to L0A or L0B");
+    PTO_CHECK_DTYPE(TMATMUL, typename D::DType);
+    const int line = A::isNZ ? row : col, block = A::isNZ ? col : row;
+    PTO_REQUIRE(line % host::lesser(16, A::kLine) == 0 && block % A::kLine == 0, "TEXTRACT: (%d, %d) is inside a fractal", row, col);
+    const auto from = a.strips().from(line, block).bits();
+    if constexpr (A::isNZ) host::copy(d.valid, d.strips().bits(), from);
+    else host::transpose({d.valid.cols, d.valid.rows}, d.strips().bits(), from);
+  }
+}
+
+template <class D, class A, AccToVecMode Mode> PTO_INLINE void TMOV(D& d, A& a) {
+  static_assert(host::kAreVectors<D> && A::Loc == TileType::Acc && soc::L0C_TO_UB, "TMOV: this SoC has no such path");
+  static_assert(host::kLeavesAccumulatorAs<typename D::DType, typename A::DType>, "TMOV: L0C has no such conversion");
+  constexpr bool splits = Mode == AccToVecMode::DualModeSplitM;
+  const host::Extent share{splits ? a.valid.rows / 2 : a.valid.rows, a.valid.cols};
+  PTO_REQUIRE(share.rows <= D::Rows && share.cols <= D::Cols, "TMOV: the destination is too small");
+  host::copy(share, host::on_core(Mode == AccToVecMode::SingleModeVec1 ? 2 : 1, d).plane(), a.strips());
+  if (splits) host::copy(share, host::on_core(2, d).plane(), a.strips().from(share.rows, 0));
+}
+
+template <class D, class A> PTO_INLINE void TMOV(D& d, A& a) {
+  if constexpr (A::Loc == TileType::Acc && D::Loc == TileType::Mat) {
+    static_assert(D::isNZ && D::Rows == A::Rows && D::Cols == A::Cols, "TMOV: L0C goes to an NZ tile of its size");
+    static_assert(host::kLeavesAccumulatorAs<typename D::DType, typename A::DType>, "TMOV: L0C has no such conversion");
+    for (int c = 0; c < a.valid.cols; c += D::kLine)
+      host::map(host::Identity{}, {a.valid.rows, D::kLine}, d.strips().strip(0, c), a.strips().strip(0, c));
+  } else if constexpr (A::Loc == TileType::Acc) {
+    TMOV<D, A, AccToVecMode::SingleModeVec0>(d, a);
+  } else if constexpr (D::Loc == TileType::Bias) {
+    static_assert(A::Loc == TileType::Mat && A::Rows == 1 && A::Cols * sizeof(typename A::DType) % 64 == 0,
+                  "TMOV: a bias is one row of L1, a multiple of 64 bytes");
+    host::apply<host::Identity>(d, a.plane());
+  } else {
+    static_assert(D::Rows == A::Rows && D::Cols == A::Cols, "TMOV: the tiles must be of one size");
+    TEXTRACT(d, a, 0, 0);
+  }
+}
+
+}  // namespace pto

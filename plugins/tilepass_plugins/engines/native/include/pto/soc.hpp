@@ -1,0 +1,41 @@
+// The chosen SoC's limits. The engine writes pto-soc.hpp from the target's profile.
+#pragma once
+#include "host/floats.hpp"
+
+namespace pto::soc {
+
+// Sets of element types are masks of these.
+enum : unsigned {
+  f16 = 1 << 0, bf16 = 1 << 1, f32 = 1 << 2, i8 = 1 << 3, u8 = 1 << 4,
+  i16 = 1 << 5, u16 = 1 << 6, i32 = 1 << 7, u32 = 1 << 8, i64 = 1 << 9,
+};
+
+template <class T> constexpr unsigned kDtype = 0;
+template <> inline constexpr unsigned kDtype<half> = f16;
+template <> inline constexpr unsigned kDtype<bfloat16_t> = bf16;
+template <> inline constexpr unsigned kDtype<float> = f32;
+template <> inline constexpr unsigned kDtype<int8_t> = i8;
+template <> inline constexpr unsigned kDtype<uint8_t> = u8;
+template <> inline constexpr unsigned kDtype<int16_t> = i16;
+template <> inline constexpr unsigned kDtype<uint16_t> = u16;
+template <> inline constexpr unsigned kDtype<int32_t> = i32;
+template <> inline constexpr unsigned kDtype<uint32_t> = u32;
+template <> inline constexpr unsigned kDtype<int64_t> = i64;
+
+// An instruction's name as a number, so that a switch can look it up.
+constexpr uint64_t key(const char* name) { return *name ? key(name + 1) * 131 + *name : 0; }
+
+}  // namespace pto::soc
+
+// Defines, in pto::soc: a capacity for each memory (UB_BYTES, ...), L0C_TO_UB,
+// and the sets dtypes_of(key(instruction)) and casts_from(type).
+#include <pto-soc.hpp>
+
+namespace pto::soc {
+
+template <class T> constexpr bool has(const char* instruction) { return (dtypes_of(key(instruction)) & kDtype<T>) != 0; }
+
+}  // namespace pto::soc
+
+#define PTO_CHECK_DTYPE(INSTRUCTION, T) \
+  static_assert(soc::has<T>(#INSTRUCTION), #INSTRUCTION ": this SoC lacks it for the element type")
