@@ -57,7 +57,8 @@ class Kernel:
         launch = f'callee="k", sizes={self.sizes}, records={_list(records)}'
         return "\n".join(
             [
-                f"func @f({', '.join(f'{n}: {typed[n]}' for n in self.inputs)}) (sizes={self.sizes}) {{",
+                f"func @f({', '.join(f'{n}: {typed[n]}' for n in self.inputs)}) "
+                f"(sizes={self.sizes}) {{",
                 *(f"{name} = gm.alloc : {typed[name]}" for name in self.outputs),
                 f"gm.launch {', '.join(everything)} ({launch})",
                 f"return {', '.join(self.outputs)}\n}}",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -15,6 +14,7 @@ from tilepass import sym
 from tilepass_plugins.backends.pto.names import Names
 
 _REFERENCE = re.compile("\0([0-9]+)\0")
+_WIDTH = 110
 _LONG = 48  # An expression of this many characters gets a name even if it is used once.
 
 
@@ -31,7 +31,7 @@ class _Definition:
 
 
 class Body:
-    """Collects statements. A size that is used twice gets a name, and what is unused is left out."""
+    """Collects statements. A size that is used twice gets a name; what is unused is left out."""
 
     def __init__(self) -> None:
         self.names = Names()
@@ -188,8 +188,11 @@ def _bare(text: str) -> str:
 def declaration(head: str, parameters: list[str]) -> str:
     """`head(parameters)`, on several lines if it is long."""
     whole = f"{head}({', '.join(parameters)})"
-    if len(whole) <= 110:
+    if len(whole) <= _WIDTH:
         return whole
-    joined = ", ".join(parameter.replace(" ", "~") for parameter in parameters)
-    lines = (line.replace("~", " ") for line in textwrap.wrap(joined, 106))
-    return f"{head}(\n    " + ",\n    ".join(lines) + ")"
+    lines = [""]
+    for parameter in parameters:
+        if len(lines[-1]) + len(parameter) > _WIDTH - 6:
+            lines.append("")
+        lines[-1] += f" {parameter},"
+    return f"{head}(" + "".join(f"\n   {line}" for line in lines).removesuffix(",") + ")"

@@ -23,7 +23,7 @@ _HEADER = """\
 // The scratch memory that a call with these sizes needs.
 {workspace};
 
-// Runs the program. Returns null, or what is wrong with the sizes. All pointers are into global memory:
+// Runs the program. Returns null, or what is wrong. All pointers are into global memory:
 {arguments}
 // It can use up to {streams} of the device's streams.
 {launch};
@@ -122,8 +122,9 @@ class _Root:
     def text(self) -> str:
         self._block(self._interface.entry.body)
         self.body.line("return run.finish();")
+        given = ", ".join(self.arguments.values())
         return (
-            f"  void* tensors[{len(self._tensors) or 1}] = {{{', '.join(self.arguments.values())}}};\n"
+            f"  void* tensors[{len(self._tensors) or 1}] = {{{given}}};\n"
             f"  Run run(device, {self._interface.streams}, kKernels, tensors);\n{self.body.text()}"
         )
 

@@ -299,7 +299,7 @@ def _stem(space: str) -> str:
 
 
 def _overflows_repeats(op: tp.Operation) -> bool:
-    """Whether a row broadcast would overflow the library's 8-bit counts if its width were static."""
+    """Whether a row broadcast of static width would overflow the library's 8-bit counts."""
     if not op.name.startswith("tile.colexpand"):
         return False
     (rows, pitch), size = op.operands[0].shape, op.operands[0].dtype.size

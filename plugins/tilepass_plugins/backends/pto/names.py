@@ -36,9 +36,9 @@ _KEYWORDS = """
 _MACROS = "block_idx block_num errno i386 linux stderr stdin stdout unix"
 _EMITTED = """
     column_major_window constants device ffts ffts_cross_core_sync floor_div floor_mod get_block_idx
-    get_subblockid half lines load_matrix max min nonzero pipe_barrier pto record run scalar set_ffts_base_addr
-    set_flag set_intra_block stream table tensors tilepass wait_flag wait_flag_dev wait_intra_block window
-    workspace
+    get_subblockid half lines load_matrix max min nonzero pipe_barrier pto record run scalar
+    set_ffts_base_addr set_flag set_intra_block stream table tensors tilepass wait_flag
+    wait_flag_dev wait_intra_block window workspace
 """
 _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS} {_EMITTED}".split())
 

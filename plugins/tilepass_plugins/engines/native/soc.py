@@ -13,10 +13,8 @@ _RENAMED = {"fill": "TEXPANDS", "iota": "TCI"}
 
 def soc_header(target: tp.Target) -> str:
     """The text of pto-soc.hpp."""
-    capacities = "".join(
-        f"constexpr int {space}_BYTES = {target.memories[space].bytes if space in target.memories else 0};\n"
-        for space in _MEMORIES
-    )
+    sizes = dict.fromkeys(_MEMORIES, 0) | {key: one.bytes for key, one in target.memories.items()}
+    capacities = "".join(f"constexpr int {space}_BYTES = {sizes[space]};\n" for space in _MEMORIES)
     instructions = {
         _RENAMED.get(name, f"T{name.upper()}"): dtypes
         for name, dtypes in target.instructions.items()
