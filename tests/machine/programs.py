@@ -56,7 +56,7 @@ def compiled(text, target="dav_2201", **settings):
     return session.compile(session.parse(HEADER + expand(text)))
 
 
-def run(text, at=None, trace=False, **settings):
+def run(text, at=None, **settings):
     """The first argument, the first result and the report, once the reference engine agrees."""
     kernel = compiled(text, **settings)
     call = tp.bind(kernel.module.entry, {}, at)

@@ -1,4 +1,4 @@
-"""Judges GM: ranges, races between pipes, cores and launches, and reads of what was never written."""
+"""Judges GM: ranges, races between pipes, cores and launches, and reads of unwritten bytes."""
 
 from __future__ import annotations
 

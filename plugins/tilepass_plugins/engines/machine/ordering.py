@@ -107,7 +107,7 @@ class Order:
             before = len(order)
             for number, lane in self.lanes.items():
                 at = heads[number]
-                while at < len(lane) and all([done[other] for other in after[lane[at]]]):
+                while at < len(lane) and all(map(done.__getitem__, after[lane[at]])):
                     done[lane[at]] = True
                     order.append(lane[at])
                     at += 1
@@ -119,6 +119,7 @@ class Order:
     def _deadlock(self, stuck: list[int]) -> tp.Error:
         steps, lines = self.steps, []
         waits = [node for node in stuck if steps[node].op.definition in (_WAIT, _AWAIT)]
+        waits = [node for node in waits if self.after[node][-1] == len(steps)] or waits
         for node in waits:
             source = self.after[node][-1]
             if source == len(steps):
@@ -128,7 +129,7 @@ class Order:
         return tp.Error("deadlock: " + ";\n  ".join(lines), steps[waits[0]].op.location)
 
     def clocks(self) -> Iterator[tuple[int, Step, Clock]]:
-        """Each instruction, with what has surely ended before it starts. Checks what is left set."""
+        """Each instruction, with what has surely ended before it starts; then checks the exit."""
         steps, after, awaited_by = self.steps, self.after, self._awaited_by
         width, forever = max(self.lanes, default=0) + 1, len(steps)
         clocks = {lane: [-1] * width for lane in self.lanes}

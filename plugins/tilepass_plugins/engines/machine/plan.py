@@ -60,7 +60,8 @@ class Plan:
             for step, note, _, _ in schedule.transfers:
                 starts.setdefault(step, []).append(notes[note][0])
         for step, places in starts.items():
-            assert (transfer := step.transfer) is not None
+            transfer = step.transfer
+            assert transfer is not None
             low, high = min(places) + transfer.box.start, max(places) + transfer.box.end
             before = self.reach.get(transfer.parameter, (low, high))
             self.reach[transfer.parameter] = min(low, before[0]), max(high, before[1])

@@ -75,18 +75,20 @@ class _Shadow:
                     raise self._race(step, access, atom, atom.writer, "writes")
                 if atom.holder is not access.buffer:
                     raise self._undefined(node, access, atom)
-                atom.readers[lane] = node
         for access, part in writes:
             holder = None if access.role == "s" else access.buffer
             for atom in part:
                 if atom.readers:
                     for other_lane, reader in atom.readers.items():
-                        if clock[other_lane] < reader != node:
+                        if clock[other_lane] < reader:
                             raise self._race(step, access, atom, reader, "reads")
                     atom.readers.clear()
                 if clock[atom.writer_lane] < atom.writer:
                     raise self._race(step, access, atom, atom.writer, "writes")
                 atom.writer, atom.writer_lane, atom.holder = node, lane, holder
+        for _, part in reads:  # Last, lest working in place hide an earlier read on this pipe.
+            for atom in part:
+                atom.readers[lane] = node
 
     def _race(self, step: Step, access: Access, atom: _Atom, node: int, verb: str) -> tp.Error:
         other = self.steps[node]

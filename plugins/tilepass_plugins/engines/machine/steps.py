@@ -1,4 +1,4 @@
-"""A step is an operation with its sizes known. Each is checked and costed once, however often it runs."""
+"""A step is an operation with its sizes known: checked and costed once, however often it runs."""
 
 from __future__ import annotations
 
