@@ -1,0 +1,285 @@
+"""The iteration space of fused tensor operations.
+
+Each dimension of a tensor is a group of the space's axes, outermost first; a dimension of 1 is
+the empty group. Transposes reorder the groups and reshapes regroup the axes, so neither is work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass.sym import Size
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.traits import Elementwise, Reduction
+
+T = TypeVar("T")
+INDIRECT = (tensor.gather, tensor.take_along)
+REGROUPING = (tensor.reshape, tensor.transpose, tensor.broadcast)
+"""The layout operations that a value can pass through without leaving its task."""
+LAYOUTS = frozenset((*REGROUPING, tensor.view, tensor.view_type, tensor.windows))
+GENERATORS = frozenset((tensor.full, tensor.iota, tensor.empty))
+"""Sources so cheap that each task that uses one makes its own."""
+
+
+class Mismatch(Exception):
+    """No one space or set of strides can express what was asked."""
+
+
+class Axis:
+    """One loop of a space. Once it is split, or found to be another, `parts` stand for it."""
+
+    __slots__ = ("parts", "size")
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+        self.parts: Group = ()
+
+
+Group: TypeAlias = tuple[Axis, ...]
+Map: TypeAlias = tuple[Group, ...]
+
+
+def is_vector(definition: tp.OpDef) -> bool:
+    """Whether a vector task can hold the operation."""
+    return definition in INDIRECT or any(
+        isinstance(trait, Elementwise | Reduction) for trait in definition.traits
+    )
+
+
+def resolved(group: Group) -> Group:
+    """`group` in the axes that stand for it now."""
+    for axis in group:
+        if axis.parts:
+            break
+    else:
+        return group
+    found, waiting = [], list(group[::-1])
+    while waiting:
+        axis = waiting.pop()
+        if axis.parts:
+            waiting += axis.parts[::-1]
+        else:
+            found.append(axis)
+    return tuple(found)
+
+
+def flat(map: Map) -> Group:
+    return resolved(sum(map, ()))
+
+
+def fresh(shape: tp.Shape) -> Map:
+    return tuple([() if size == 1 else (Axis(size),) for size in shape])
+
+
+def quotient(whole: Size, part: Size) -> Size | None:
+    """`whole / part`, if that is provably whole and neither is 0."""
+    if whole == 0 or part == 0:
+        return None
+    if type(whole) is int:
+        return whole // part if type(part) is int and whole % part == 0 else None
+    return sym.floordiv(whole, part) if sym.mod(whole, part) == 0 else None
+
+
+def regroup(
+    items: Sequence[Any], shape: Iterable[Size], split: Callable[[T, Size, Size], tuple[T, T]]
+) -> tuple[tuple[T, ...], ...]:
+    """Deal out `items`, which each have a `size`, to the dimensions of `shape`, in order."""
+    waiting, groups = list(items[::-1]), []
+    for size in shape:
+        group = []
+        while size != 1:
+            if not waiting:
+                raise Mismatch
+            item = waiting.pop()
+            if sym.same(item.size, size):
+                size = 1
+            elif (rest := quotient(size, item.size)) is not None:
+                size = rest
+            elif (rest := quotient(item.size, size)) is not None:
+                item, inner = split(item, size, rest)
+                waiting.append(inner)
+                size = 1
+            else:
+                raise Mismatch
+            group.append(item)
+        groups.append(tuple(group))
+    if waiting:
+        raise Mismatch
+    return tuple(groups)
+
+
+def broadcast_from(map: Map, shape: tp.Shape) -> Map:
+    """The map of an operand of `shape` that is broadcast to a tensor with `map`."""
+    if len(shape) != len(map):
+        map = map[len(map) - len(shape) :]
+    if 1 in shape:
+        return tuple([() if size == 1 else group for size, group in zip(shape, map, strict=True)])
+    return map
+
+
+def operand_map(op: tp.Operation, map: Map, position: int) -> Map:
+    """The map of an operand, given the one that `op` runs over. A table's indexed axis is empty."""
+    shape = op.operands[position].shape
+    if op.definition in INDIRECT:
+        axis = op["axis"]
+        end = axis + (len(op.operands[1].shape) if op.definition is tensor.gather else 1)
+        if position == 0:
+            map = (*map[:axis], (), *map[end:])
+        elif op.definition is tensor.gather:
+            map = map[axis:end]
+    return broadcast_from(map, shape)
+
+
+def folded_axes(op: tp.Operation) -> Sequence[int]:
+    return op["axes"] if "axes" in op.attributes and op.definition.trait(Reduction) else ()
+
+
+def result_map(op: tp.Operation, map: Map) -> Map:
+    """The map of the result, given the one that `op` runs over."""
+    if axes := folded_axes(op):
+        return tuple([() if axis in axes else group for axis, group in enumerate(map)])
+    return map
+
+
+def running_map(op: tp.Operation, result: Map) -> tuple[Map, Group]:
+    """The map that `op` runs over, given its result's, and the new axes that it folds."""
+    if not (axes := folded_axes(op)):
+        return result, ()
+    new = fresh(op.operands[0].shape)
+    map = tuple([new[axis] if axis in axes else group for axis, group in enumerate(result)])
+    return map, flat(tuple([new[axis] for axis in sorted(axes)]))
+
+
+@attrs.define
+class Unifier:
+    """Splits and equates axes, and can take it all back."""
+
+    _changed: list[Axis] = attrs.field(factory=list)
+
+    def undo(self) -> None:
+        while self._changed:
+            self._changed.pop().parts = ()
+
+    def split(self, axis: Axis, outer: Size, inner: Size) -> tuple[Axis, Axis]:
+        axis.parts = parts = Axis(outer), Axis(inner)
+        self._changed.append(axis)
+        return parts
+
+    def regroup(self, group: Group, shape: Iterable[Size]) -> Map:
+        return regroup(resolved(group), shape, self.split)
+
+    def equate(self, these: Group, those: Group) -> None:
+        """Make two groups of one total size the same axes."""
+        while these != those:
+            these, those = resolved(these), resolved(those)
+            if not these or not those:
+                raise Mismatch
+            this, that = these[0], those[0]
+            if this is that or sym.same(this.size, that.size):
+                if this is not that:
+                    this.parts = (that,)
+                    self._changed.append(this)
+                these, those = these[1:], those[1:]
+            elif len(these) == len(those) == 1 or {this, that} & {*these[1:], *those[1:]}:
+                raise Mismatch
+            elif (rest := quotient(this.size, that.size)) is not None:
+                self.split(this, that.size, rest)
+            elif (rest := quotient(that.size, this.size)) is not None:
+                self.split(that, this.size, rest)
+            else:
+                raise Mismatch
+
+    def equate_maps(self, this: Map, that: Map) -> None:
+        if this is not that:
+            for these, those in zip(this, that, strict=True):
+                self.equate(these, those)
+
+    def equate_sets(self, these: Group, those: Group) -> None:
+        """Make two groups the same axes in some order, pairing only those that differ."""
+        these, those = resolved(these), resolved(those)
+        self.equate(_without(these, those), _without(those, these))
+
+    def widest(self, these: Group, those: Group, folded: Group) -> Group:
+        """The one of two groups that holds the other.
+
+        An axis that one folds can be an axis along which the other broadcasts the result.
+        """
+        these, those = resolved(these), resolved(those)
+        only_here, only_there = _without(these, those), _without(those, these)
+        if only_here and only_there:
+            folded = resolved(folded)
+            if _without(only_here, folded) and _without(only_there, folded):
+                raise Mismatch
+            self.equate(only_there, only_here)
+        return resolved(those if only_there else these)
+
+    def trace(self, value: tp.Value, map: Map, source: tp.Value) -> Map:
+        """The map of `source`, from that of a `value` that layout operations make of it."""
+        while value is not source:
+            op = value.made_by(*REGROUPING)
+            if op is None:
+                raise Mismatch
+            value = op.operands[0]
+            if op.definition is tensor.reshape:
+                map = self.regroup(sum(map, ()), value.shape)
+            elif op.definition is tensor.transpose:
+                map = tuple([map[op["order"].index(axis)] for axis in range(len(map))])
+            else:
+                map = broadcast_from(map, value.shape)
+        return map
+
+
+def _without(these: Group, those: Group) -> Group:
+    return tuple([axis for axis in these if axis not in those])
+
+
+def check_distinct(group: Group) -> None:
+    """One loop cannot walk two dimensions of a tensor."""
+    if len(set(group := resolved(group))) != len(group):
+        raise Mismatch
+
+
+@attrs.frozen
+class Space:
+    """The axes of a task, those of them that it folds, and what each operation runs over."""
+
+    axes: Group
+    folded: Group
+    maps: dict[tp.Operation, Map]
+
+
+def space_of(ops: Sequence[tp.Operation], sources: dict[tp.Value, tp.Value]) -> Space:
+    """The one space of the vector operations `ops`. Raises `Mismatch` if they have none.
+
+    `sources` leads from the result of a layout operation to the value that it shows.
+    """
+    unifier, members = Unifier(), {op.results[0] for op in ops}
+    wanted: dict[tp.Value, Map] = {}
+    maps: dict[tp.Operation, Map] = {}
+    folds = []
+    for op in reversed(ops):
+        result = op.results[0]
+        maps[op], fold = running_map(op, wanted.get(result) or fresh(result.shape))
+        if fold:
+            folds.append(fold)
+        for position, operand in enumerate(op.operands):
+            if (source := sources.get(operand, operand)) in members:
+                if position == 0 and op.definition in INDIRECT:
+                    raise Mismatch
+                map = unifier.trace(operand, operand_map(op, maps[op], position), source)
+                unifier.equate_maps(map, wanted.setdefault(source, map))
+    folded = folds[0] if folds else ()
+    for fold in folds[1:]:
+        unifier.equate_sets(fold, folded)
+    groups = [sum(map, ()) for map in dict.fromkeys(maps.values())]
+    axes = groups[0]
+    for group in groups[1:]:
+        axes = unifier.widest(axes, group, folded)
+    for group in groups:
+        check_distinct(group)
+    return Space(resolved(axes), resolved(folded), maps)

@@ -1,0 +1,229 @@
+"""The pass `partition`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+import tilepass as tp
+from tilepass_plugins.analyses import spaces
+from tilepass_plugins.analyses.dataflow import layout_sources, reads
+from tilepass_plugins.analyses.spaces import Group, Map, Mismatch, Unifier, resolved
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.calls import inline_calls
+
+_CHEAP_OPERATIONS = 6  # So few cost less to repeat in every tile than to launch on their own.
+_SMALL_SPACE = 1 << 14  # So few elements are about one tile, so nothing is repeated.
+
+
+@attrs.frozen
+class Partition(tp.Pass):
+    """Fuses operations into tasks, each of which becomes one kernel.
+
+    Calls are inlined first. Going backwards, each task sinks into the first task that reads it if
+    the two share an iteration space. It passes no reader on the way, so no cycle can form.
+
+        %m = reduce_max %x (axes=[1])           %m = reduce_max %x (axes=[1], task=0)
+        %d = sub %x, %m                    ->   %d = sub %x, %m (task=0)
+        %y = matmul %d, %w (dtype="f32")        %y = matmul %d, %w (dtype="f32", task=1)
+    """
+
+    name = "partition"
+    requires = ("tensor",)
+    provides = ("partitioned",)
+    invalidates = ("boundaries-marked",)
+
+    fuse: bool = True
+    """If false, each operation is a task of its own."""
+    most_live: int = 20
+    """The inputs and intermediate values that a task may hold at once."""
+    most_outputs: int = 8
+    """The values that a task may store."""
+    most_operations: int = 500
+    """The operations of one task."""
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        inline_calls(context.rewriter)
+        numbers, blocks = itertools.count(), [module.entry.body]
+        for block in blocks:
+            ops = list(block)
+            blocks += [region for op in ops for region in op.regions]
+            ids = {
+                op: number
+                for task, number in zip(_Fusion(self, ops).tasks(), numbers, strict=False)
+                for op in task
+            }
+            for op in ops:
+                if op.attributes.get("task") != ids.get(op):
+                    context.rewriter.set_attributes(op, task=ids.get(op))
+
+
+class _Read(NamedTuple):
+    """An operand of `op` that is some value, or a layout of it."""
+
+    op: tp.Operation
+    position: int
+
+
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class _Task:
+    place: int
+    """Where it runs: the position of its last operation."""
+    ops: list[tp.Operation]
+    axes: Group
+    folded: Group
+    inputs: set[tp.Value]
+    outputs: dict[tp.Operation, list[_Read]]
+    """Its operations that are read outside it."""
+    live: int
+    layouts: list[tp.Operation] = attrs.field(factory=list)
+
+
+class _Fusion:
+    """The tasks of one block."""
+
+    def __init__(self, limits: Partition, ops: list[tp.Operation]) -> None:
+        self.limits, self.ops = limits, ops
+        self.places = {op: place for place, op in enumerate(ops)}
+        self.sources = layout_sources(ops)
+        self.task_of: dict[tp.Operation, _Task] = {}
+        self.maps: dict[tp.Operation, Map] = {}
+
+    def tasks(self) -> Iterator[list[tp.Operation]]:
+        """The operations of each task, in an order in which the tasks can run."""
+        readers: dict[tp.Value, list[_Read]] = {}
+        is_vector, sources = functools.cache(spaces.is_vector), self.sources
+        for op in reversed(self.ops):
+            if op.definition in spaces.LAYOUTS:
+                continue
+            if is_vector(op.definition):
+                self._add(op, readers.pop(op.results[0], []))
+            for position, value in enumerate(reads(op)):
+                readers.setdefault(sources.get(value, value), []).append(_Read(op, position))
+        # Only now is it known how much work it would repeat to fuse a task into a larger space.
+        for op, task in list(self.task_of.items()):
+            if task.place == self.places[op] and task is self.task_of[op]:
+                self._sink(task, may_repeat=True)
+        for place, op in enumerate(self.ops):
+            if op.definition is tensor.matmul:
+                yield [op]
+            elif op in self.task_of and (task := self.task_of[op]).place == place:
+                yield task.ops + task.layouts
+
+    def _add(self, op: tp.Operation, readers: list[_Read]) -> None:
+        self.maps[op], folded = spaces.running_map(op, spaces.fresh(op.results[0].shape))
+        inputs = {value for value in op.operands if not self._is_generated(value)}
+        axes = sum(self.maps[op], ())
+        task = _Task(self.places[op], [op], axes, folded, inputs, {op: readers}, len(inputs))
+        self.task_of[op] = task
+        while (host := self._first_reader(task)) is not None:
+            before = host.folded, len(host.outputs)
+            if not self._merge(task, host, may_repeat=False):
+                break
+            if before == (host.folded, len(host.outputs)):  # It has no new reason to sink.
+                break
+            task = host
+
+    def _sink(self, task: _Task, may_repeat: bool) -> None:
+        if (host := self._first_reader(task)) is not None:
+            self._merge(task, host, may_repeat)
+
+    def _is_generated(self, value: tp.Value) -> bool:
+        producer = self.sources.get(value, value).producer
+        return producer is not None and producer.definition in spaces.GENERATORS
+
+    def _first_reader(self, task: _Task) -> _Task | None:
+        """The first to read `task`, if that is a vector task too."""
+        first, earliest = None, math.inf
+        for readers in task.outputs.values() if self.limits.fuse else ():
+            for op, _ in readers:
+                other = self.task_of.get(op)
+                if (place := other.place if other else self.places[op]) < earliest:
+                    first, earliest = other, place
+        return first
+
+    def _merge(self, task: _Task, host: _Task, may_repeat: bool) -> bool:
+        """Move `task` into `host`, if that is legal and pays."""
+        links, outputs, task_of = [], {}, self.task_of
+        for op, readers in task.outputs.items():
+            outside = [read for read in readers if task_of.get(read.op) is not host]
+            links += [(op, read) for read in readers if task_of.get(read.op) is host]
+            if outside:
+                outputs[op] = outside
+        passed = {reader.operands[position] for _, (reader, position) in links}
+        kept = host.inputs - passed
+        inputs = kept | task.inputs
+        live = max(host.live, len(inputs), len(kept) + task.live - len(kept & task.inputs))
+        limits = self.limits
+        if (
+            live > limits.most_live
+            or len(outputs) + len(host.outputs) > limits.most_outputs
+            or len(task.ops) + len(host.ops) > limits.most_operations
+        ):
+            return False
+        unifier = Unifier()
+        try:
+            axes, folded = self._common_space(task, host, links, unifier)
+            for part, stored in (task, outputs), (host, host.outputs):
+                if not _spans(part, axes, folded) and (
+                    stored or not may_repeat or not _is_cheap_to_repeat(part, axes)
+                ):
+                    raise Mismatch
+        except Mismatch:
+            unifier.undo()
+            return False
+        if axes != host.axes:
+            host.axes = axes
+        host.folded, host.inputs, host.live = folded, inputs, live
+        host.outputs.update(outputs)
+        host.ops += task.ops
+        host.layouts += task.layouts
+        for value in passed:
+            while value in self.sources and value.producer is not None:
+                host.layouts.append(value.producer)
+                value = value.producer.operands[0]
+        for op in task.ops:
+            task_of[op] = host
+        return True
+
+    def _common_space(
+        self, task: _Task, host: _Task, links: list[tuple[tp.Operation, _Read]], unifier: Unifier
+    ) -> tuple[Group, Group]:
+        for op, (reader, position) in links:
+            if position == 0 and reader.definition in spaces.INDIRECT:
+                raise Mismatch  # A table is read from GM.
+            wanted = spaces.operand_map(reader, self.maps[reader], position)
+            wanted = unifier.trace(reader.operands[position], wanted, op.results[0])
+            unifier.equate_maps(spaces.result_map(op, self.maps[op]), wanted)
+        if task.folded and host.folded:
+            unifier.equate_sets(task.folded, host.folded)
+        folded = host.folded or task.folded
+        axes = unifier.widest(host.axes, task.axes, folded)
+        spaces.check_distinct(task.axes)
+        spaces.check_distinct(host.axes)
+        return axes, resolved(folded)
+
+
+def _spans(task: _Task, axes: Group, folded: Group) -> bool:
+    """Whether `task` runs once for each element of the space, or for each result of its folds."""
+    own = resolved(task.axes)
+    if len(own) == len(axes):
+        return True
+    return len(own) + len(folded) == len(axes) and not any(axis in folded for axis in own)
+
+
+def _is_cheap_to_repeat(task: _Task, axes: Group) -> bool:
+    """Whether a task over fewer axes may run again in each tile of a space of `axes`."""
+    if task.folded:
+        return False
+    own, elements = resolved(task.axes), [axis.size for axis in axes]
+    return (
+        len(task.ops) <= _CHEAP_OPERATIONS
+        or (len(own) > 0 and own == axes[: len(own)])  # One value for each row.
+        or (all(type(size) is int for size in elements) and math.prod(elements) <= _SMALL_SPACE)
+    )

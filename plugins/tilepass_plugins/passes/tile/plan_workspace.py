@@ -1,0 +1,154 @@
+"""The pass `plan-workspace`."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass.sym import Size
+from tilepass_plugins.analyses.bounds import Ranges, upper_bound, with_index
+from tilepass_plugins.dialects import gm
+
+
+@attrs.frozen
+class PlanWorkspace(tp.Pass):
+    """Lays the root's temporary buffers in one workspace, where they share bytes if they can.
+
+    Two buffers share only if every launch that uses one ends before any that uses the other starts.
+
+        %a = gm.alloc : GM f32[128]           %a = gm.alloc (offset=0) : GM f32[128]
+        %b = gm.alloc : GM f32[128]     ->    %b = gm.alloc (offset=512) : GM f32[128]
+        %c = gm.alloc : GM f32[128]           %c = gm.alloc (offset=0) : GM f32[128]
+    """
+
+    name = "plan-workspace"
+    requires = ("outlined",)
+    provides = ("workspace-planned",)
+
+    alignment: int = 512
+    """Every offset is a multiple of so many bytes."""
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        if self.alignment < 8 or self.alignment.bit_count() != 1:
+            raise tp.Error(f"'alignment' must be a power of two from 8, not {self.alignment}")
+        entry, lifetimes = module.entry, _Lifetimes()
+        facts = tp.function_facts(entry)
+        lifetimes.visit(entry.body, facts, {})
+        outputs = set(entry.body.yielded)
+        slots = _share(
+            (life for buffer, life in lifetimes.of.items() if buffer not in outputs), facts
+        )
+        total: Size = 0
+        for slot in slots:
+            for alloc in slot.allocs:
+                context.rewriter.set_attributes(alloc, offset=total)
+            size = slot.bytes if facts.at_most(0, slot.bytes) else sym.maximum(slot.bytes, 0)
+            total = total + sym.align_up(size, self.alignment)
+        context.rewriter.set_attributes(entry, workspace=total)
+
+
+@attrs.define
+class _Life:
+    alloc: tp.Operation
+    bytes: Size
+    first: int | None = None
+    last: int = 0
+
+    def include(self, first: int, last: int) -> None:
+        self.first, self.last = first if self.first is None else min(self.first, first), last
+
+
+@attrs.define
+class _Lifetimes:
+    """Times count launches. One may run from the start of its wave, when the last one waited."""
+
+    of: dict[tp.Value, _Life] = attrs.field(factory=dict)
+    now: int = 0
+    wave: int = 0
+
+    def visit(self, block: tp.Block, facts: sym.Facts, indices: Ranges) -> None:
+        for op in block:
+            if op.definition is gm.alloc:
+                self.of[op.result] = _Life(op, upper_bound(op.result.buffer.bytes, indices, facts))
+            elif op.definition is gm.launch:
+                self.now += 1
+                self.wave = self.now if op.get("overlap", 0) == 0 else self.wave
+                self._use(op.operands, self.wave)
+            elif op.regions:
+                self._visit_regions(op, facts, indices)
+
+    def _visit_regions(self, op: tp.Operation, facts: sym.Facts, indices: Ranges) -> None:
+        is_loop, wave, start = op.definition is tp.LOOP, self.wave, self.now + 1
+        for region in op.regions:
+            inner = with_index(indices, op) if is_loop else indices
+            self.visit(region, tp.region_facts(op, region, facts), inner)
+            self.wave = wave  # The launches that waited inside may never run.
+        if is_loop:
+            launches = [each for each in op.walk() if each.definition is gm.launch]
+            own = {each.result for each in op.walk() if each.definition is gm.alloc}
+            used = {buffer for launch in launches for buffer in launch.operands}
+            # An iteration's own buffers die with it, unless the next may start before it ends.
+            self._use(used if any(map(_may_lead_an_overlap, launches)) else used - own, start)
+
+    def _use(self, buffers: Iterable[tp.Value], since: int) -> None:
+        for buffer in buffers:
+            if buffer in self.of:
+                self.of[buffer].include(since, self.now)
+
+
+def _may_lead_an_overlap(launch: tp.Operation) -> bool:
+    """Whether it may overlap, with no launch just before it in its own block."""
+    before = launch.previous
+    while before is not None and before.definition is not gm.launch and not before.regions:
+        before = before.previous
+    return launch.get("overlap", 0) != 0 and (before is None or bool(before.regions))
+
+
+@attrs.define
+class _Slot:
+    """Bytes that some buffers use in turn."""
+
+    bytes: Size
+    allocs: list[tp.Operation] = attrs.field(factory=list)
+
+
+def _share(lives: Iterable[_Life], facts: sym.Facts) -> list[_Slot]:
+    slots: list[_Slot] = []
+    busy: list[tuple[int, int]] = []
+    free: dict[Size, list[int]] = {}
+    for life in sorted(lives, key=lambda life: life.first or 0):
+        while busy and busy[0][0] < (life.first or 0):
+            number = heapq.heappop(busy)[1]
+            free.setdefault(slots[number].bytes, []).append(number)
+        if (size := _best_fit(life.bytes, free, facts)) is None:
+            number = len(slots)
+            slots.append(_Slot(life.bytes))
+        else:
+            number = free[size].pop()
+            if not free[size]:
+                del free[size]
+            if size != life.bytes:
+                slots[number].bytes = facts.simplify(sym.maximum(size, life.bytes))
+        slots[number].allocs.append(life.alloc)
+        heapq.heappush(busy, (life.last, number))
+    return sorted(slots, key=lambda slot: not isinstance(slot.bytes, int))
+
+
+def _best_fit(wanted: Size, free: dict[Size, list[int]], facts: sym.Facts) -> Size | None:
+    """The size of the free slot to take: the least that fits, or else the one that grows least."""
+    if wanted in free:
+        return wanted
+    best: Size | None = None
+    for size in free:
+        if facts.at_most(wanted, size) and (best is None or facts.at_most(size, best)):
+            best = size
+    if best is not None:
+        return best
+    for size in free:
+        if best is None or facts.at_most(best, size):
+            best = size
+    return best
