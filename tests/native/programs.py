@@ -7,9 +7,11 @@ PROPERTIES = '["outlined", "vector-tiles", "cube-tiles", "placed", "synchronised
 HEADER = f'tile 1 (dialects=["tensor", "gm", "tile", "machine"], properties={PROPERTIES})\n'
 
 
-def compile_text(text, target="dav_3510", passes=PREPARATION):
+def compile_text(text, target="dav_3510", passes=PREPARATION, constants=None):
     session = tp.Session({}, target=target, passes=passes)
-    return session.compile(session.parse(HEADER + text), engine="native")
+    module = session.parse(HEADER + text)
+    module.constants.update({name: tp.Constant(array) for name, array in (constants or {}).items()})
+    return session.compile(module, engine="native")
 
 
 class Kernel:

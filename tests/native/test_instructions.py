@@ -37,7 +37,8 @@ def agrees(kernel, labels=None, sizes=SIZES, arrays=(), **settings):
     )
     tolerances = tp.Tolerances(f32=2e-6, f16=2e-3, bf16=1e-2)
     differences = (tp.difference(*pair, tolerances) for pair in zip(found, wanted, strict=True))
-    assert not {k: how for k, how in zip(labels or kernel.outputs, differences, strict=True) if how}
+    wrong = {k: how for k, how in zip(labels or kernel.outputs, differences, strict=True) if how}
+    assert not wrong, wrong
 
 
 def add_case(kernel, target, name, dtype, detail):

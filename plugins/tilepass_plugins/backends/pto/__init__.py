@@ -13,7 +13,7 @@ from tilepass_plugins.backends.pto.manifest import manifest
 from tilepass_plugins.backends.pto.names import Names
 from tilepass_plugins.dialects import gm
 
-_SUPPORT = Path(__file__).parent / "include"
+SUPPORT = Path(__file__).parent / "include"
 
 
 class Pto(tp.Backend):
@@ -31,7 +31,7 @@ class Pto(tp.Backend):
         ]
         files: dict[str, str | bytes] = {kernel.file: kernel.source for kernel in kernels}
         files |= host_files(interface, kernels)
-        for path in sorted(_SUPPORT.glob("*.hpp")):
+        for path in sorted(SUPPORT.glob("*.hpp")):
             files[path.name] = path.read_text(encoding="utf-8")
         if interface.constants:
             files["constants.bin"] = interface.constants

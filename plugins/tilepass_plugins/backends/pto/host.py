@@ -100,8 +100,8 @@ def _tiling_function(kernel: Kernel) -> str:
     for pointer in kernel.pointers:
         element, rank = TYPES[pointer.parameter.dtype.name], len(pointer.parameter.shape)
         address = f"run.address<{element}>(record + {pointer.coa}, {rank})"
-        body.line(f"{element}* const {body.variable(pointer.name)} = {address};")
-        arguments.append(body.variable(pointer.name))
+        arguments.append(body.names.like(pointer.name))
+        body.line(f"{element}* const {arguments[-1]} = {address};")
     arguments += [*map(body.variable, kernel.tiling_data), *["run.ffts()"] * kernel.needs_ffts]
     body.line(f"TILEPASS_LAUNCH({', '.join(arguments)});")
     return f"void start_{kernel.name}(Run& run, const int64_t* record) {{\n{body.text()}}}\n"

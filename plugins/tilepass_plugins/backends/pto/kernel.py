@@ -8,9 +8,9 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.backends.pto import operands
 from tilepass_plugins.backends.pto.body import Body, declaration
-from tilepass_plugins.backends.pto.names import TYPES, comment, literal, message, place
+from tilepass_plugins.backends.pto.names import TYPES, comment, literal, place, string
+from tilepass_plugins.backends.pto.operands import Operands, template_of
 from tilepass_plugins.dialects import gm, machine, tile
 
 _SOURCE = """\
@@ -22,7 +22,6 @@ using namespace tilepass;
 {signature} {{
 {body}}}
 """
-_MOST_REPEATS = 255
 
 
 @attrs.frozen
@@ -82,17 +81,13 @@ class _Writer:
         self.function, self.target, self.body = function, target, Body()
         ops = list(function.walk())
         self.pointers = _pointers(function, ops)
-        self.addresses = {p.parameter: self.body.variable(p.name) for p in self.pointers}
-        """Of each view in GM, each buffer on chip and each tile."""
-        self.tiles: dict[tuple[tp.Value, int], str] = {}
-        """Each tile's variable under 0, and a column's as rows of some width under that width."""
-        self.declared = {op.operands[0] for op in ops if op.get("need_alloc")}
+        self.names = {p.parameter: self.body.names.like(p.name) for p in self.pointers}
+        self.operands = Operands(self.body, self.names, ops)
         parts = [op for op in ops if op.definition is machine.on_core]
         counts = [op.get("count", 1) for op in parts if op["core"] == "vector"]
         self.vector_cores = max(counts, default=1) if parts else 0
         # A SoC with a direct path from the cube signals inside the block; the others through FFTS.
         self.needs_ffts = bool(parts) and not target.has_path("L0C", "UB")
-        self.too_long_for_static = {op.operands[0].type for op in ops if _overflows_repeats(op)}
         self.core = function["core"]
         self.uses_scalar_pipe = False
         self.place = ""
@@ -106,7 +101,10 @@ class _Writer:
         self._block(function.body)
         tiling_data = [*function.size_names, *filter(body.uses, function.get("tiling", {}))]
         parameters = [
-            *(f"__gm__ {TYPES[p.parameter.dtype.name]}* {p.name}" for p in self.pointers),
+            *(
+                f"__gm__ {TYPES[p.parameter.dtype.name]}* {self.names[p.parameter]}"
+                for p in self.pointers
+            ),
             *(f"int64_t {body.variable(size)}" for size in tiling_data),
             *["uint64_t ffts"] * self.needs_ffts,
         ]
@@ -172,102 +170,34 @@ class _Writer:
                 number = body.size(op["id"] + 16 * partner, "id")
                 body.line(f"{'set' if sends else 'wait'}_intra_block({pipe}, {number});")
 
-    def _gm_view(self, op: tp.Operation) -> None:
-        (base,), element = op.operands, f"__gm__ {TYPES[op.result.dtype.name]}*"
-        if base not in self.addresses:  # No instruction uses its parameter.
-            return
-        pointer = self._offset(self.addresses[base], op["offset"])
-        if TYPES[base.dtype.name] != TYPES[op.result.dtype.name]:
-            pointer = f"reinterpret_cast<{element}>({pointer})"
-        if pointer != self.addresses[base]:
-            pointer = self.body.define("view", f"{element} const @ = {pointer};", pointer)
-        self.addresses[op.result] = pointer
-
-    def _offset(self, base: str, offset: sym.Size, stem: str = "offset") -> str:
-        if offset == 0:
-            return base
-        text = self.body.size(offset, stem)
-        return f"{base} + ({text})" if text[0] == "-" else f"{base} + {text}"
-
-    def _alloc(self, op: tp.Operation) -> None:
-        if op.result in self.declared:
-            if "address" not in op.attributes:
-                raise tp.Error("a buffer has no address", hint="keep place-buffers in the pipeline")
-            (slots, size), space = op.result.shape, op.result.buffer.space
-            note = comment(f"{slots} x {size} bytes" if slots > 1 else f"{size} bytes")
-            statement = f"constexpr int64_t @ = {op['address']};  {note}"
-            self.addresses[op.result] = self.body.define(_stem(space), statement)
-
-    def _tile_view(self, op: tp.Operation) -> None:
-        (buffer,), value, body = op.operands, op.result, self.body
-        if not value.users:
-            return
-        if buffer not in self.addresses:
-            raise tp.Error(f"nothing marks the buffer of {value.type} for declaring")
-        address = self.addresses[buffer]
-        if (slot := op.get("slot", 0)) != 0:
-            address = self._offset(address, sym.norm(slot * buffer.shape[1]), "slot")
-        self.addresses[value] = address = self._offset(address, op.get("offset", 0))
-        type, valid = value.buffer, op["valid"]
-        dynamic_width = type in self.too_long_for_static
-        statement = operands.tile_statement(body, type, valid, address, dynamic_width)
-        self.tiles[value, 0] = body.define("t", statement)
-        if type.layout == tile.COLUMN:
-            for width in sorted({self._row_width(user, value) for user in value.users} - {0}):
-                statement = operands.tile_statement(
-                    body, *operands.laid_down(type, valid, width), address
-                )
-                self.tiles[value, width] = body.define("row", statement)
-
-    def _row_width(self, op: tp.Operation, value: tp.Value) -> int:
-        """The width of the rows as which `op` takes a column, or 0 if it takes the column itself.
-
-        Most instructions need row-major tiles. A combined column becomes one row. Any other becomes
-        rows of one block each, unless a window or a mask beside it has the shape of one row.
-        """
-        if value.buffer.layout != tile.COLUMN or _template(op).startswith(("TROW", "scalar::")):
-            return 0
-        if any(op.get("combined", ())) or any(v.buffer.layout != tile.COLUMN for v in op.operands):
-            return int(value.shape[0])
-        return operands.BLOCK_BYTES // min(operand.dtype.size for operand in op.operands)
+    def _declare(self, op: tp.Operation) -> None:
+        self.operands.declare(op)
 
     def _instruction(self, op: tp.Operation, instruction: tile.Instruction) -> None:
-        body, template = self.body, _template(op)
+        template = template_of(op)
         self.uses_scalar_pipe |= "scalar::" in template
-        if (guard := op.get("guard")) is not None:
-            text = message(f"an access is out of range: it needs {sym.text(guard)}", op.location)
-            body.line(f"TILEPASS_GUARD({body.size(guard, 'test')}, {text});")
-        variables = [
-            self._window(op, value, template)
-            if value.buffer.space == gm.GM
-            else self.tiles[value, self._row_width(op, value)]
-            for value in op.operands
-        ]
-        fields = {
+        if op.get("guard") is not None:
+            self._guard(op)
+        variables = [self.operands.variable(op, value) for value in op.operands]
+        fields = {"address": self.operands.addresses[op.operands[0]]} | {
             key: self._attribute(op, instruction, key)
             for key in op.attributes
             if f"{{{key}}}" in template
         }
-        line = template.format(*variables, **{"address": self.addresses[op.operands[0]]} | fields)
+        line = template.format(*variables, **fields)
         if (here := place(op.location)) and here != self.place:
             self.place, line = here, f"{line}  {comment(here)}"
-        body.line(line)
+        self.body.line(line)
 
-    def _window(self, op: tp.Operation, value: tp.Value, template: str) -> str:
-        if value not in self.addresses:
-            raise tp.Error(f"'{op.name}' has no parameter index", hint="run index-gm-params last")
-        box, pointer = value.buffer, self.addresses[value]
-        first = sum(a * b for a, b in zip(op["offset"], box.strides, strict=True) if a != 0)
-        pointer = self._offset(pointer, sym.norm(first))
-        on_chip = next(v.buffer for v in op.operands if v.buffer.space != gm.GM)
-        if template.startswith("scalar::"):
-            made = operands.strided_box(self.body, pointer, box, op["extent"])
-        elif template.startswith("load_matrix"):
-            pitch = box.strides[-1 if on_chip.layout == tile.ZN else -2]
-            made = f"lines({pointer}, {self.body.size(pitch)})"
-        else:
-            made = operands.window(self.body, pointer, box, op["extent"], on_chip)
-        return self.body.define("g", f"auto @ = {made};")
+    def _guard(self, op: tp.Operation) -> None:
+        shape = next(value.shape for value in op.operands if value.buffer.space == gm.GM)
+        slots = f"[{', '.join(['%lld'] * len(shape))}]"
+        text = f"a box of {slots} at {slots} is out of range of {slots}"
+        if here := place(op.location):
+            text = f"{here.replace('%', '%%')}: {text}"
+        values = self.body.sizes((*op["extent"], *op["offset"], *shape))
+        self.body.line(f"TILEPASS_GUARD({self.body.size(op['guard'], 'test')},")
+        self.body.line(f"               {string(text)}, {values or 0});")
 
     def _attribute(self, op: tp.Operation, instruction: tile.Instruction, key: str) -> str:
         value = op[key]
@@ -286,32 +216,12 @@ class _Writer:
         return f"({text})" if isinstance(value, sym.Expr) and value.is_Add else text
 
 
-def _template(op: tp.Operation) -> str:
-    instruction = tile.instruction_of(op)
-    if instruction is None:
-        raise tp.Error(f"'{op.name}' has no C++ form", op.location)
-    return instruction.cpp if isinstance(instruction.cpp, str) else instruction.cpp(op)
-
-
-def _stem(space: str) -> str:
-    stem = "".join(filter(str.isalnum, space.lower().encode("ascii", "ignore").decode()))
-    return f"{stem}_" if stem[:1].isalpha() else "buffer"
-
-
-def _overflows_repeats(op: tp.Operation) -> bool:
-    """Whether a row broadcast of static width would overflow the library's 8-bit counts."""
-    if not op.name.startswith("tile.colexpand"):
-        return False
-    (rows, pitch), size = op.operands[0].shape, op.operands[0].dtype.size
-    return bool(max(rows, pitch * size // operands.BLOCK_BYTES) > _MOST_REPEATS)
-
-
 _WRITERS: dict[tp.OpDef, Callable[[_Writer, tp.Operation], None]] = {
     tp.LOOP: _Writer._control,
     tp.IF: _Writer._control,
-    gm.view: _Writer._gm_view,
-    tile.alloc: _Writer._alloc,
-    tile.view: _Writer._tile_view,
+    gm.view: _Writer._declare,
+    tile.alloc: _Writer._declare,
+    tile.view: _Writer._declare,
     machine.on_core: _Writer._on_core,
     machine.set_flag: _Writer._flag,
     machine.wait_flag: _Writer._flag,

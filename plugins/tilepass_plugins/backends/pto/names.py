@@ -83,6 +83,7 @@ def string(text: str) -> str:
 
 def place(location: tp.Location | None) -> str:
     """`file:line`, without the folder, which differs from machine to machine."""
+    location = location and (location.origin or location)
     return f"{PurePath(location.file).name}:{location.line}" if location else ""
 
 

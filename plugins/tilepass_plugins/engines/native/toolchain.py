@@ -63,7 +63,7 @@ class Toolchain:
             flags.insert(0, "-march=native")
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilepass"
         cache = Path(os.environ.get("TILEPASS_CACHE") or home).absolute() / "native"
-        return cls((*compiler, *FLAGS, *flags), cache)
+        return cls((*compiler, *FLAGS, f"-I{HEADERS}", *flags), cache)
 
     def build(self, *libraries: Library) -> list[Path]:
         """Where each library is. Those not in the cache are built first, side by side."""
@@ -78,7 +78,7 @@ class Toolchain:
 
     def run(self, *arguments: str, folder: Path | None = None) -> str:
         """Run the compiler, and give its output."""
-        command = [*self.command, f"-I{HEADERS}", *arguments]
+        command = [*self.command, *arguments]
         done = subprocess.run(
             command, cwd=folder, input="", capture_output=True, text=True, errors="replace"
         )

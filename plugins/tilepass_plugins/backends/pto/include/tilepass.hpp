@@ -19,10 +19,10 @@
 
 // Tests an access that the compiler could not prove legal.
 #if defined(TILEPASS_DEBUG)
-#define TILEPASS_GUARD(condition, message) \
-  if (!(condition)) TILEPASS_FAIL("%s", message)
+#define TILEPASS_GUARD(condition, format, ...) \
+  if (!(condition)) tilepass::report(format, __VA_ARGS__)
 #else
-#define TILEPASS_GUARD(condition, message)
+#define TILEPASS_GUARD(...)
 #endif
 
 // The device compiles a mixed kernel once for each kind of core. The host compiles it once, and asks.
@@ -47,6 +47,10 @@ namespace tilepass {
 using namespace pto;
 
 constexpr float kInfinity = __builtin_inff(), kNaN = __builtin_nanf("");
+
+template <class... Sizes> TILEPASS_FUNCTION void report(const char* format, Sizes... sizes) {
+  TILEPASS_FAIL(format, (long long)sizes...);
+}
 
 // A tile's type fixes its capacity, R x C. Valid extents that are DYNAMIC are given when it is made.
 #define TILEPASS_TILE template <class T, int R, int C, int ValidRows = R, int ValidCols = C> using

@@ -1,0 +1,86 @@
+"""PTO's spelling of a tile on chip, and of a window on global memory."""
+
+from __future__ import annotations
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.backends.pto.body import Body
+from tilepass_plugins.backends.pto.names import TYPES
+from tilepass_plugins.dialects import tile
+
+BLOCK_BYTES = 32
+_TILE_TYPES = {
+    ("UB", ""): "Vec",
+    ("UB", tile.COLUMN): "Column",
+    ("L1", ""): "MatRow",
+    ("L1", tile.NZ): "MatNZ",
+    ("L1", tile.ZN): "MatZN",
+}
+_BY_SPACE = {"L0A": "Left", "L0B": "Right", "L0C": "Acc", "BT": "BiasRow"}
+
+
+def statement(
+    body: Body, type: tp.BufferType, valid: tp.Shape, address: str, dynamic_width: bool = False
+) -> str:
+    """Declares the tile `@`. Static valid extents go into its type: fast paths need them there."""
+    alias = _BY_SPACE.get(type.space) or _TILE_TYPES.get((type.space, type.layout))
+    if alias is None:
+        raise tp.Error(f"PTO has no tile like {type}")
+    fixed = [size if isinstance(size, int) and size > 0 else None for size in valid]
+    fixed[1] = None if dynamic_width else fixed[1]
+    if type.layout == tile.COLUMN:
+        fixed[1] = 1
+    arguments = [TYPES[type.dtype.name], *map(str, type.shape)]
+    if tuple(fixed) != type.shape:
+        arguments += [str(size or "DYNAMIC") for size in fixed]
+    given = [
+        body.size(size, stem)
+        for size, known, stem in zip(valid, fixed, ("rows", "cols"), strict=True)
+        if known is None
+    ]
+    call = f"({', '.join(given)})" if given else ""
+    return f"{alias}<{', '.join(arguments)}> @{call}; TASSIGN(@, {address});"
+
+
+def laid_down(type: tp.BufferType, valid: tp.Shape, width: int) -> tuple[tp.BufferType, tp.Shape]:
+    """A column as rows of `width` elements: its type and valid shape."""
+    rows = type.shape[0] // width
+    part = (1, valid[0]) if rows == 1 else (sym.ceildiv(valid[0], width), width)
+    return tp.BufferType(type.space, type.dtype, (rows, width)), part
+
+
+def window(
+    body: Body, pointer: str, box: tp.BufferType, extent: tp.Shape, on_chip: tp.BufferType
+) -> str:
+    """The window through which the tile `on_chip` is loaded or stored."""
+    if on_chip.layout == tile.COLUMN:  # One run of adjacent elements.
+        count = body.size(sym.product(extent), "rows")
+        return f"window({pointer}, 1, {count}, {count})"
+    if on_chip.layout == tile.ZN:
+        rows, cols = ((1, 1, *extent))[-2:]
+        pitch = rows if cols == 1 else box.strides[-1]
+        return f"column_major_window({pointer}, {body.sizes((rows, cols, pitch))})"
+    cols = extent[-1] if extent else 1
+    axes = [axis for axis in zip(extent[:-1], box.strides, strict=False) if axis[0] != 1]
+    if not axes or on_chip.space != "UB" or (len(axes) == 1 and _rows_are_apart(box, axes[0][1])):
+        rows, pitch = axes[-1] if axes else (1, cols)
+        return f"window({pointer}, {body.sizes((rows, cols, pitch))})"
+    return f"window({pointer}, {_axes(body, axes, 4)}, {body.size(cols)})"
+
+
+def strided_box(body: Body, pointer: str, box: tp.BufferType, extent: tp.Shape) -> str:
+    """A box of any strides for the scalar pipe. Its first and last axes keep their places."""
+    first, *between, last = zip(extent, box.strides, strict=True)
+    axes = (_axes(body, [first], 1), _axes(body, between, 3), _axes(body, [last], 1))
+    return f"scalar::box({pointer}, {', '.join(axes)})"
+
+
+def _rows_are_apart(box: tp.BufferType, pitch: sym.Size) -> bool:
+    width = box.shape[-1]
+    if isinstance(pitch, int) and isinstance(width, int):
+        return pitch >= width
+    return bool(pitch == width)
+
+
+def _axes(body: Body, axes: list[tuple[sym.Size, sym.Size]], count: int) -> str:
+    return ", ".join(["{}"] * (count - len(axes)) + [f"{{{body.sizes(axis)}}}" for axis in axes])
