@@ -14,4 +14,8 @@ DIGITS = 40
 ARRAY_BYTES = 8 << 30
 """All the arrays that an engine holds for one run."""
 MACHINE_STEPS = 1 << 25
-"""The instructions and flags that the machine engine follows in one launch, and its launches."""
+"""The instructions and flags that the machine engine follows in one launch."""
+MACHINE_BLOCK_STEPS = 1 << 22
+"""The same, in one block."""
+MACHINE_LAUNCHES = 1 << 20
+"""The launches, and trips of the loops around them, in one run of the machine engine."""

@@ -128,7 +128,10 @@ def test_runs_past_the_limits_are_refused():
     fault(huge, "the run needs 40,000,008,192 bytes")
     assert timed(huge)["workspace_bytes"] == 4 * 10**10
     endless = f"loop (index=i, start=0, stop={10**15}, step=1) {{\n}}\n"
-    fault(program(endless + EXP), "past the limit")
-    fault(program(EXP).replace("return", endless + "return"), "past the limit")
-    fault(program(EXP, blocks=10**15), "past the limit")
-    fault(program(EXP, blocks=30_000_000), "past the limit")
+    fault(program(endless + EXP), "limit of .* steps in one block")
+    fault(program(EXP).replace("return", endless + "return"), "limit of .* launches")
+    fault(program(EXP, blocks=10**15), "limit of .* steps in one launch")
+    nested = (
+        "".join(f"loop (index={i}, start=0, stop=100000, step=1) {{\n" for i in "ij") + "}\n}\n"
+    )
+    fault(program(nested + EXP), "limit of .* steps in one block")

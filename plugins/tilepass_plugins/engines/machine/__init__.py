@@ -107,7 +107,7 @@ class _Chip:
 def _results(host: Host) -> list[tp.Array]:
     body, results = host.module.entry.body, []
     for value, (buffer, start) in zip(body.yielded, host.results, strict=True):
-        global_memory.check_written(buffer, body.last and body.last.location)
+        global_memory.check_written(buffer, value.producer.location if value.producer else None)
         shape, dtype, storage = host.sizes(value.shape), value.dtype.numpy, buffer.storage
         strides = [stride * dtype.itemsize for stride in host.sizes(value.buffer.strides)]
         array = np.ndarray(shape, dtype, storage.data, start, strides if buffer.size else None)

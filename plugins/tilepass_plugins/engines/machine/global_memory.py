@@ -90,7 +90,7 @@ class Epoch:
         for group in _groups(launch, plan):
             if group not in plan.footprints:
                 plan.footprints[group] = _footprints(launch, plan, group)
-            self._last += [(launch, plan, *item) for item in plan.footprints[group].items()]
+            self._last += [(launch, plan, p, found) for p, found in plan.footprints[group].items()]
         for _, _, parameter, footprint in self._last:
             self._check(launch, plan, parameter, footprint)
         for _, _, parameter, footprint in self._last:
@@ -105,10 +105,10 @@ class Epoch:
             for clash in _CLASHES[kind]:
                 marks = self._marks.get((storage, clash))
                 if marks and (found := marks.other(spans, start, None)):
-                    span, (before, its_plan) = found  # type: ignore[misc]
-                    first, _ = _find(before, its_plan, storage, span, clash)  # type: ignore[has-type]
+                    span, (before, its_plan) = found
+                    first, _ = _find(before, its_plan, storage, span, clash)
                     second, span = _find(launch, plan, storage, span, kind)
-                    raise _race(span, buffer, (first, before), (second, launch))  # type: ignore[has-type]
+                    raise _race(span, buffer, (first, before), (second, launch))
         if storage.given is None and (
             found := storage.holders.other(footprint.needed, start, buffer)
         ):

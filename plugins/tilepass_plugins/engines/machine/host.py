@@ -13,7 +13,7 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.dialects import gm, tensor
 from tilepass_plugins.engines.machine.spans import Labels
-from tilepass_plugins.engines.machine.tracer import not_machine_form, too_long
+from tilepass_plugins.engines.machine.tracer import Budget, effects, not_machine_form
 
 
 @attrs.define(eq=False, slots=False)
@@ -73,6 +73,7 @@ class Host:
         self.launches: list[Launch] = []
         self.values: dict[tp.Value, Pointer] = {}
         self.workspace = Storage(self.size(entry.get("workspace", 0)))
+        self._budget = Budget(tp.limits.MACHINE_LAUNCHES, "launches")
         self._own_bytes: dict[tp.Operation, int] = {}
         """The most that each buffer outside the workspace takes."""
         for at, (parameter, array) in enumerate(zip(entry.parameters, call.arrays, strict=True)):
@@ -134,11 +135,7 @@ class Host:
 
     def _loop(self, op: tp.Operation) -> None:
         start, stop, step = self.sizes((op["start"], op["stop"], op["step"]))
-        if step == 0:
-            raise tp.Error("a loop's step must not be zero")
-        if len(self.launches) + (stop - start) // step > tp.limits.MACHINE_STEPS:
-            raise too_long(op.location)
-        for index in range(start, stop, step):
+        for index in self._budget.trips(op, start, stop, step, effects(op.regions[0]) or 1):
             self.known[op["index"].name] = index
             self.run(op.regions[0])
 

@@ -101,17 +101,16 @@ class Kernel:
 
     def plan(self, sizes: Sequence[int], tick: Callable[[int], None]) -> Plan:
         known, count = self.bind(sizes)
-        blocks, room = [], tp.limits.MACHINE_STEPS - count
+        blocks, taken, limit = [], 0, tp.limits.MACHINE_STEPS
         for number in range(count):
-            if room < 0:
-                raise too_long(self.function.location)
             try:
-                steps, notes = self._trace(known, number, room)
+                steps, notes = self._trace(known, number)
             except ZeroDivisionError:
                 raise tp.Error("division by zero in a size", self.function.location) from None
-            room -= len(steps)
-            if number == 0 and len(steps) * (count - 2) > 2 * room:
-                raise too_long(self.function.location)
+            taken += len(steps) + 1
+            # Three blocks show whether all of them will be far past the limit.
+            if taken > limit or (number == 2 and taken / 3 * count > 2 * limit):
+                raise too_long(limit, "steps in one launch", self.function.location)
             if (schedule := self._schedules.get(key := tuple(steps))) is None:
                 schedule = self._schedules[key] = Schedule(key, self.vectors, self.target)
             if schedule.work:

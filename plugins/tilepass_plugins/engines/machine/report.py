@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -19,7 +19,7 @@ TIMELINE_EVENTS = 500_000
 
 def summary(epochs: Sequence[Simulation], target: tp.Target) -> dict[str, Any]:
     by_kernel: dict[str, list[tuple[LaunchTime, int]]] = {}
-    spans = Counter[str]()
+    spans: dict[str, float] = defaultdict(float)
     for epoch, repeats in Counter(epochs).items():
         reached: dict[str, float] = {}
         for launch in epoch.launches:
@@ -27,7 +27,7 @@ def summary(epochs: Sequence[Simulation], target: tp.Target) -> dict[str, Any]:
             by_kernel.setdefault(name, []).append((launch, repeats))
             # Launches of one kernel start in order, and may overlap.
             before = reached.get(name, 0.0)
-            spans[name] += max(launch.end - max(launch.start, before), 0) * repeats  # type: ignore[assignment]
+            spans[name] += max(launch.end - max(launch.start, before), 0) * repeats
             reached[name] = max(before, launch.end)
     return {
         "cycles": _whole(sum(epoch.cycles for epoch in epochs)),

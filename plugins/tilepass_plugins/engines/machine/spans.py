@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -129,7 +129,7 @@ class Labels:
 
     def __init__(self) -> None:
         self.starts: list[int] = [-1]
-        self.labels: list[object] = [None]
+        self.labels: list[Any] = [None]
 
     def paint(self, spans: Sequence[Span], base: int, label: object) -> None:
         """Label the bytes of ordered `spans` that count from `base`."""
@@ -149,7 +149,7 @@ class Labels:
                     new_labels.append(beyond)
         starts[first - 1 : at], labels[first - 1 : at] = new_starts, new_labels
 
-    def other(self, spans: Sequence[Span], base: int, label: object) -> tuple[Span, object] | None:
+    def other(self, spans: Sequence[Span], base: int, label: object) -> tuple[Span, Any] | None:
         """The first bytes of `spans` that have another label, and that label."""
         starts, labels = self.starts, self.labels
         if len(spans) > 1 and not self.other([(spans[0][0], spans[-1][1])], base, label):

@@ -232,6 +232,7 @@ def _access(operand: tp.Value, role: str, core: int, value: Value, target: tp.Ta
         raise tp.Error(
             f"misalignment: {type} starts at byte {start}, which is no multiple of {alignment}"
         )
+    core = max(core, VECTOR) if type.space == "UB" else CUBE
     if "core" in view.attributes:
         core = VECTOR + value(view["core"])
         if not 0 <= core - VECTOR < target.cores.vectors_per_cube:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import tilepass as tp
@@ -17,8 +17,8 @@ from tilepass_plugins.dialects import gm, machine, tensor, tile
 from tilepass_plugins.engines.machine.steps import CUBE, VECTOR, Site, Step, check_buffer
 
 Note: TypeAlias = tuple[Any, ...]
-Tracer: TypeAlias = Callable[[Mapping[str, int], int, int], tuple[list[Step], list[Note]]]
-"""Takes the kernel's sizes, the block's number, and the most steps that it may take."""
+Tracer: TypeAlias = Callable[[Mapping[str, int], int], tuple[list[Step], list[Note]]]
+"""Takes the kernel's sizes and the block's number."""
 
 _ORDERING = machine.set_flag, machine.wait_flag, machine.pipe_barrier
 _SIGNALS = machine.send_signal, machine.await_signal
@@ -32,11 +32,34 @@ def tracer(kernel: tp.Function, context: tp.Context) -> Tracer:
     return writer.names["trace"]  # type: ignore[no-any-return]
 
 
-def too_long(location: tp.Location | None) -> tp.Error:
+def too_long(limit: int, what: str, location: tp.Location | None) -> tp.Error:
     return tp.Error(
-        f"the run is past the limit of {tp.limits.MACHINE_STEPS:,} steps in one launch or loop",
+        f"the run is past the machine engine's limit of {limit:,} {what}",
         location,
         "use smaller sizes, or --engine native",
+    )
+
+
+class Budget:
+    """Charges a loop when it starts, so that an endless one is refused at once."""
+
+    def __init__(self, limit: int, what: str) -> None:
+        self.limit, self.what, self.spent = limit, what, 0
+
+    def trips(self, loop: tp.Operation, start: int, stop: int, step: int, each: int) -> range:
+        if step == 0:
+            raise tp.Error("a loop's step must not be zero", loop.location)
+        self.spent += max(-((start - stop) // step), 0) * each
+        if self.spent > self.limit:
+            raise too_long(self.limit, self.what, loop.location)
+        return range(start, stop, step)
+
+
+def effects(block: tp.Block) -> int:
+    """The most operations with effects on a path through `block`, not counting inside loops."""
+    return sum(
+        max(map(effects, op.regions)) if op.definition is tp.IF else not op.definition.pure
+        for op in block
     )
 
 
@@ -48,14 +71,6 @@ def _variable(name: str) -> str:
 def _source(size: sym.Size) -> str:
     source = sym.python_source(size, _variable)
     return f"int({source})" if "Fraction" in source else source
-
-
-def _trips(op: tp.Operation, start: int, stop: int, step: int, room: int) -> range:
-    if step == 0:
-        raise tp.Error("a loop's step must not be zero", op.location)
-    if (stop - start) // step > room:
-        raise too_long(op.location)
-    return range(start, stop, step)
 
 
 def _outside(op: tp.Operation, offset: Sequence[int], extent: Sequence[int], shape: Any) -> None:
@@ -76,16 +91,17 @@ class _Writer:
         self.kernel, self.target, self.debug = kernel, context.target, context.config.debug
         self.names: dict[str, Any] = {
             "Fraction": Fraction,
-            "trips": _trips,
+            "budget": partial(Budget, tp.limits.MACHINE_BLOCK_STEPS, "steps in one block"),
             "outside": _outside,
             "unguarded": _unguarded,
         }
-        self.lines = ["def trace(sizes, block, most):"]
+        self.lines = ["def trace(sizes, block):"]
         self.depth = 1
         self.known: dict[str, str] = {}
         """The variable that holds each expression computed so far on this path."""
         self.core = {"cube": str(CUBE), "vector": str(VECTOR)}.get(kernel["core"])
         self._line("steps, notes = [], []; issue, note = steps.append, notes.append")
+        self._line("trips = budget().trips")
         names = [*kernel.size_names, *kernel.get("tiling", ())]
         self._line(f"[{', '.join(map(_variable, names))}] = map(sizes.get, {self._name(names)})")
         for index in kernel.get("indices", ()):
@@ -141,7 +157,7 @@ class _Writer:
         definition = op.definition
         if definition is tp.LOOP:
             bounds = self._tuple((op["start"], op["stop"], op["step"]))[1:-1]
-            trips = f"trips({self._name(op)}, {bounds} most - len(steps))"
+            trips = f"trips({self._name(op)}, {bounds} {effects(op.regions[0]) or 1})"
             self._region(f"for {_variable(op['index'].name)} in {trips}:", op.regions[0])
         elif definition is tp.IF:
             self._region(f"if {self._size(op['condition'])}:", op.regions[0])
