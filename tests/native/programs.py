@@ -1,10 +1,16 @@
 """Machine-form programs written by hand, so that each reaches just what a test is about."""
 
+from pathlib import Path
+
 import tilepass as tp
 
 PREPARATION = ("lower-view-type", "index-gm-params", "combine-axes", "gm-bounds", "mark-allocs")
 PROPERTIES = '["outlined", "vector-tiles", "cube-tiles", "placed", "synchronised"]'
 HEADER = f'tile 1 (dialects=["tensor", "gm", "tile", "machine"], properties={PROPERTIES})\n'
+
+
+def sample(name):
+    return Path(__file__).with_name(f"{name}.tile").read_text().removeprefix(HEADER)
 
 
 def compile_text(text, target="dav_3510", passes=PREPARATION, constants=None):

@@ -8,38 +8,19 @@ import numpy as np
 import pytest
 
 import tilepass as tp
-from tests.native.programs import PREPARATION, Kernel, compile_text
+from tests.native.programs import PREPARATION, Kernel, compile_text, sample
 from tilepass import sym
 from tilepass_plugins.backends import pto
 from tilepass_plugins.backends.pto.body import Body
 from tilepass_plugins.backends.pto.names import Names
 from tilepass_plugins.engines.native.toolchain import Toolchain
 
-NAMES = """
-func @main(%class: GM f32[int, 8], %Class: GM f32[int, 8]) (sizes=[int, window], signature=["class", "Class", "window"]) {
-  require (condition=window < 5, message="\\"); */ ??/ %s %n \\\\ é\\n#error") at "a\\\\\\nb\\\\":1
-  %y = gm.alloc : GM f32[int, 8]
-  %w = gm.constant (data="weights") : GM f32[1, 8]
-  gm.launch %class, %w, %y (callee="exp", sizes=[int, window], records=[[[0, 0], [int, 8], [int, 8], [int, 8]], [[0, 0], [1, 8], [1, 8], [1, 8]], [[0, 0], [int, 8], [int, 8], [int, 8]]]) at "\\n#error \\\\":2
-  return %y
-}
-func @exp(%a: GM f32[NULL, 8], %w: GM f32[1, 8], %b: GM f32[NULL, 8]) (core="vector", sizes=[NULL, t0], indices=[gm0], blocks=NULL) {
-  %bytes = tile.alloc (address=0) : UB u8[2, 32]
-  %t = tile.view %bytes (valid=[1, 8]) : UB f32[1, 8]
-  %u = tile.view %bytes (valid=[1, 8], slot=1) : UB f32[1, 8]
-  tile.load %t, %a (offset=[gm0, 0], extent=[1, 8]) at "x\\\\":3
-  tile.load %u, %w (offset=[0, 0], extent=[1, 8])
-  tile.muls %t, %t (scalar=t0)
-  tile.add %t, %t, %u
-  tile.store %b, %t (offset=[gm0, 0], extent=[1, 8])
-}
-"""
 WEIGHTS = np.arange(8, dtype=np.float32).reshape(1, 8)
 
 
 @pytest.fixture(scope="module")
 def awkward():
-    return compile_text(NAMES, constants={"weights": WEIGHTS})
+    return compile_text(sample("names"), constants={"weights": WEIGHTS})
 
 
 def test_keywords_quotes_and_markup_stay_text(awkward):
@@ -58,7 +39,7 @@ def test_the_manifest_describes_the_files(awkward):
     assert f"void {kernel['function']}(" in files[kernel["file"]]
     assert manifest["entry"]["outputs"] == [{"name": "out0", "dtype": "f32", "shape": ["int", 8]}]
     assert files["constants.bin"][manifest["constants"]["weights"] :] == WEIGHTS.tobytes()
-    assert files == compile_text(NAMES, constants={"weights": WEIGHTS}).emit()
+    assert files == compile_text(sample("names"), constants={"weights": WEIGHTS}).emit()
 
 
 def test_names_are_distinct_identifiers():

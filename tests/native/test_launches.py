@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilepass as tp
-from tests.native.programs import compile_text
+from tests.native.programs import compile_text, sample
 
 ADD_ONE = """
 func @add_one(%a: GM i32[8], %b: GM i32[8]) (core="vector", sizes=[step], ints=[step]) {
@@ -50,7 +50,7 @@ def test_thousands_of_launches_are_a_table_and_keep_their_order():
 
 @pytest.fixture(scope="module")
 def walker():
-    """Adds i % -3 to each block of eight that a loop of any step visits, by way of the workspace."""
+    """Adds i % -3 to each block of eight that a loop visits, by way of the workspace."""
     return compile_text(
         program(
             'require (condition=n % 8 == 0, message="100% of \\"n\\" must be blocks")',
@@ -93,25 +93,9 @@ def test_a_fault_is_an_error_and_the_program_still_runs_after_it(walker, size, b
     assert x.sum() == 8 * 98
 
 
-COPY_BLOCKS = """
-func @f(%x: GM f32[n]) (sizes=[n, count], signature=["x", "count"]) {
-  %y = gm.alloc : GM f32[n]
-  gm.launch %x, %y (callee="k", sizes=[n, count], records=[[[0], [n], [n], [n]], [[0], [n], [n], [n]]])
-  return %y
-}
-func @k(%a: GM f32[n], %b: GM f32[n]) (core="vector", sizes=[n, count], indices=[block], tiling={part=n // count}, blocks=count + n % 2) {
-  %bytes = tile.alloc (address=0) : UB u8[1, 4096]
-  %t = tile.view %bytes (valid=[1, part]) : UB f32[1, 1024]
-  tile.load %t, %a (offset=[block*part], extent=[part]) at "model.py":7
-  tile.neg %t, %t
-  tile.store %b, %t (offset=[block*part], extent=[part])
-}
-"""
-
-
 @pytest.fixture(scope="module")
 def negate():
-    return compile_text(COPY_BLOCKS)
+    return compile_text(sample("copy_blocks"))
 
 
 def test_an_access_out_of_range_names_the_users_line(negate):
@@ -144,51 +128,9 @@ def test_a_forked_process_can_run_it(negate, monkeypatch):
     assert child.exitcode == 0
 
 
-MIXED = """
-func @f(%a: GM f16[48, 16], %b: GM f16[16, 16]) (sizes=[sent], signature=["a", "b", "sent"]) {
-  %c = gm.alloc : GM f32[48, 16]
-  gm.launch %a, %b, %c (callee="k", sizes=[sent], records=[[[0, 0], [48, 16], [48, 16], [48, 16]], [[0, 0], [16, 16], [16, 16], [16, 16]], [[0, 0], [48, 16], [48, 16], [48, 16]]])
-  return %c
-}
-func @k(%a: GM f16[48, 16], %b: GM f16[16, 16], %c: GM f32[48, 16]) (core="mixed", sizes=[sent], indices=[block], blocks=1) {
-  on_core (core="vector", index=half, count=2) {
-    %ub = tile.alloc (address=0) : UB u8[1, 512]
-    %t = tile.view %ub (valid=[8, 16]) : UB f32[8, 16]
-    loop (index=i, start=0, stop=3, step=1) {
-      send_signal (pipe="MTE3", id=1)
-      await_signal (pipe="MTE2", id=0)
-      tile.load %t, %c (offset=[16*i + 8*half, 0], extent=[8, 16])
-      tile.relu %t, %t
-      tile.store %c, %t (offset=[16*i + 8*half, 0], extent=[8, 16])
-    }
-  }
-  on_core (core="cube") {
-    %l1 = tile.alloc (address=0) : L1 u8[1, 512]
-    %l0a = tile.alloc (address=0) : L0A u8[1, 512]
-    %l0b = tile.alloc (address=0) : L0B u8[1, 512]
-    %l0c = tile.alloc (address=0) : L0C u8[1, 1024]
-    %m = tile.view %l1 (valid=[16, 16]) : L1 f16[16, 16] as nz
-    %left = tile.view %l0a (valid=[16, 16]) : L0A f16[16, 16]
-    %right = tile.view %l0b (valid=[16, 16]) : L0B f16[16, 16]
-    %sums = tile.view %l0c (valid=[16, 16]) : L0C f32[16, 16]
-    tile.load %m, %b (offset=[0, 0], extent=[16, 16])
-    tile.extract %right, %m (row=0, column=0)
-    loop (index=j, start=0, stop=sent, step=1) {
-      await_signal (pipe="FIX", id=1)
-      tile.load %m, %a (offset=[16*j, 0], extent=[16, 16])
-      tile.extract %left, %m (row=0, column=0)
-      tile.matmul %sums, %left, %right
-      tile.store %c, %sums (offset=[16*j, 0], extent=[16, 16])
-      send_signal (pipe="FIX", id=0)
-    }
-  }
-}
-"""
-
-
 @pytest.mark.parametrize("target", ["dav_2201", "dav_3510"])
 def test_the_cores_of_a_mixed_kernel_take_turns_and_a_deadlock_is_reported(target):
-    compiled = compile_text(MIXED, target)
+    compiled = compile_text(sample("mixed"), target)
     a, b = (np.random.default_rng(0).integers(-4, 5, (n, 16)).astype(np.float16) for n in (48, 16))
     np.testing.assert_array_equal(compiled(a, b, 3), np.maximum(a @ b, 0))
     with pytest.raises(tp.Error, match="deadlock: the vector core waits for signal 0"):
