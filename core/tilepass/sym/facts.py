@@ -62,6 +62,7 @@ class Facts:
         if isinstance(size := norm(size), int):
             return size
         if size not in self._known:
+            self._known[size] = None  # A fact may lead back to this very question.
             form = terms(size)
             forms = [form, *(_plus(form, fact, -1) for fact in self.non_negative)]
             best = max(self._least(each, [_STEPS]) for each in forms)
