@@ -285,3 +285,18 @@ bitcast = DIALECT.define(
     meaning=lambda op, frame, array: np.asarray(array).view(op.result.dtype.numpy),
     traits=(Elementwise(), Compute()),
 )
+
+
+def instruction_name(op: tp.Operation) -> str | None:
+    """The key of an elementwise operation's instruction in a target's tables."""
+    trait = op.definition.trait(Elementwise)
+    if trait is None or trait.instruction is None:
+        return None
+    name = trait.instruction if isinstance(trait.instruction, str) else trait.instruction.name
+    return name.removeprefix("tile.")
+
+
+def is_native(op: tp.Operation, target: tp.Target) -> bool:
+    """Whether `target` has the instruction of an elementwise operation, for its element type."""
+    name = instruction_name(op)
+    return name is not None and target.supports(name, (op.operands or op.results)[0].dtype)

@@ -308,3 +308,9 @@ take_along = DIALECT.define(
     meaning=_indexing(np.take_along_axis),
     traits=(Compute("Load", "Vector"),),
 )
+
+
+def spread(builder: tp.Builder, value: tp.Value, shape: Sequence[sym.Size]) -> tp.Value:
+    """`value`, broadcast to `shape` if it does not have it."""
+    is_whole = tp.same_shape(value.shape, tuple(shape))
+    return value if is_whole else builder(broadcast, value, shape=shape)

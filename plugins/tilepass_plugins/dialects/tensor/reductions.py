@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilepass as tp
+from tilepass import sym
 from tilepass_plugins.dialects.tensor import elementwise
 from tilepass_plugins.dialects.tensor.base import (
     DIALECT,
@@ -65,3 +66,8 @@ reduce_all = _reduction(np.all, elementwise.logical_and)
 reduce_mean = _reduction(np.mean)
 reduce_argmax = _reduction(np.argmax)
 reduce_argmin = _reduction(np.argmin)
+
+
+def reduced_count(op: tp.Operation) -> sym.Size:
+    """How many elements go into each result of a reduction."""
+    return sym.product(op.operands[0].shape[axis] for axis in op["axes"])

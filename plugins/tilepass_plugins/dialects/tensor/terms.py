@@ -73,8 +73,7 @@ class Term:
         return self.apply(tensor.reshape, shape=shape)
 
     def broadcast(self, shape: Sequence[sym.Size]) -> Term:
-        is_same = tp.same_shape(self.shape, tuple(shape))
-        return self if is_same else self.apply(tensor.broadcast, shape=shape)
+        return Term(self.builder, tensor.spread(self.builder, self.value, shape))
 
     def at_least(self, other: Operand) -> Term:
         return self.apply(tensor.maximum, other)

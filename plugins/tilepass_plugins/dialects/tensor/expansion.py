@@ -1,0 +1,62 @@
+"""Replaces operations by sequences of others, in one sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.dead_code import remove_dead_code
+
+Rule: TypeAlias = Callable[[tp.Operation, tp.Builder, sym.Facts], tp.Value | None]
+_DEPTH = 32
+
+
+def expand_all(rewriter: tp.Rewriter, rule: Rule) -> None:
+    """Offer every operation to `rule` in program order, and at once those that it makes.
+
+    A rule sees only operands that are final. Values that it keeps stay usable until the end.
+    """
+    for function in rewriter.module.functions.values():
+        sweep = _Sweep(rewriter, rule)
+        sweep.block(function.body, tp.function_facts(function))
+        if sweep.replaced:
+            remove_dead_code(function, rewriter)
+
+
+@attrs.define
+class _Sweep:
+    rewriter: tp.Rewriter
+    rule: Rule
+    replaced: dict[tp.Value, tp.Value] = attrs.field(factory=dict)
+
+    def block(self, block: tp.Block, facts: sym.Facts) -> None:
+        builder = tp.Builder(self.rewriter, block)
+        for op in block:
+            self._visit(op, builder, facts, 0)
+
+    def _visit(self, op: tp.Operation, builder: tp.Builder, facts: sym.Facts, depth: int) -> None:
+        replaced = self.replaced
+        if not replaced.keys().isdisjoint(op.operands):
+            self.rewriter.set_operands(op, [replaced.get(value, value) for value in op.operands])
+        for region in op.regions:
+            self.block(region, tp.region_facts(op, region, facts))
+        builder.anchor, builder.location, before = op, op.location, op.previous
+        if (new := self.rule(op, builder, facts)) is None:
+            return
+        if depth > _DEPTH:
+            hint = "a lowering must use simpler operations"
+            raise tp.Error(f"'{op.name}' expands without end", op.location, hint)
+        if not tp.same_type(new.type, op.result.type):
+            message = f"the expansion of '{op.name}' gives {new.type}, not {op.result.type}"
+            raise tp.Error(message, op.location)
+        made = before.next if before else builder.block.first
+        while made is not None and made is not op:
+            self._visit(made, builder, facts, depth + 1)
+            made = made.next
+        replaced[op.result] = replaced.get(new, new)
+        if not op.definition.pure:  # Dead code removal would keep it.
+            self.rewriter.replace(op, replaced[op.result])

@@ -1,0 +1,68 @@
+"""Work beside a matrix product that the cube does for nothing."""
+
+from __future__ import annotations
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.passes.tensor.canonicalize.casts import before_widening
+
+
+def _sole_product(value: tp.Value, user: tp.Operation) -> tp.Operation | None:
+    product = value.made_by(tensor.matmul)
+    return product if product and len(value.users) == 1 and product.block is user.block else None
+
+
+@tp.pattern(tensor.add)
+def fold_bias(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
+    columns = op.result.shape[-1:]
+    for value, bias in op.operands, op.operands[::-1]:
+        product = _sole_product(value, op)
+        if not product or len(product.operands) > 2 or bias is value:
+            continue
+        is_row = tp.same_shape(bias.shape[-1:], columns) and all(n == 1 for n in bias.shape[:-1])
+        if is_row and tp.same_shape(value.shape, op.result.shape):
+            row = builder(tensor.reshape, bias, shape=columns)
+            return builder(tensor.matmul, *product.operands, row, **product.attributes)
+    return None
+
+
+@tp.pattern(tensor.cast)
+def fold_narrowing(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
+    product = _sole_product(op.operands[0], op)
+    is_narrowing = op.operands[0].dtype is tp.DType.f32 and op.result.dtype.is_float
+    if not product or not is_narrowing or "round" in op.attributes:
+        return None
+    return builder(tensor.matmul, *product.operands, dtype=op["dtype"])
+
+
+@tp.pattern(tensor.matmul)
+def narrow_factors(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
+    """Products are summed in a wide type anyway, so widening both factors first changes nothing."""
+    turns = [factor.made_by(tensor.transpose) for factor in op.operands[:2]]
+    a, b = (
+        before_widening(turn.operands[0] if turn else factor)
+        for factor, turn in zip(op.operands, turns, strict=False)
+    )
+    if not a or not b or a.dtype is not b.dtype or a.dtype is tp.DType.bool:
+        return None
+    if a.dtype.is_float != op.result.dtype.is_float:
+        return None
+    factors = [
+        builder(tensor.transpose, factor, **turn.attributes) if turn else factor
+        for factor, turn in zip((a, b), turns, strict=True)
+    ]
+    return builder(tensor.matmul, *factors, *op.operands[2:], **op.attributes)
+
+
+@tp.pattern(tensor.matmul)
+def empty_sum(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
+    if not sym.same(op.operands[0].shape[-1], 0):
+        return None
+    if len(op.operands) == 2:
+        return builder(tensor.full, type=op.result.type, value=0)
+    bias = builder(tensor.cast, op.operands[2], dtype=op["dtype"])
+    return tensor.spread(builder, bias, op.result.shape)
+
+
+PATTERNS = (fold_bias, fold_narrowing, narrow_factors, empty_sum)

@@ -1,0 +1,44 @@
+"""Reductions that are made of sums, maxima and minima."""
+
+from __future__ import annotations
+
+import math
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import Term, terms_of
+
+F32, I32 = tp.DType.f32, tp.DType.i32
+_LEAST_NORMAL_BITS = 1 << 23
+_LONGEST_AXIS = 1 << 30
+
+
+def mean(op: tp.Operation, builder: tp.Builder, _: sym.Facts) -> tp.Value:
+    (x,) = terms_of(op, builder)
+    total = x.cast(F32).apply(tensor.reduce_sum, axes=op["axes"])
+    return (total / tensor.reduced_count(op)).cast(x.dtype).value
+
+
+def require_elements(op: tp.Operation, builder: tp.Builder, facts: sym.Facts) -> None:
+    sizes = [op.operands[0].shape[axis] for axis in op["axes"]]
+    if doubtful := [sym.less(0, size) for size in sizes if not facts.at_most(1, size)]:
+        message = f"the {op.name.removeprefix('reduce_')} of no elements does not exist"
+        builder.do(tensor.require, condition=sym.all_of(*doubtful), message=message)
+
+
+def position_of_extreme(op: tp.Operation, builder: tp.Builder, facts: sym.Facts) -> tp.Value:
+    """The least position that holds the extreme or a NaN. Floats reduce fastest, so it is one."""
+    (x,), (axis,) = terms_of(op, builder), op["axes"]
+    reduce = tensor.reduce_max if op.definition is tensor.reduce_argmax else tensor.reduce_min
+    extreme, count = x.apply(reduce, axes=[axis]), x.shape[axis]
+    if not facts.at_most(count, _LONGEST_AXIS):
+        message = f"'{op.name}' takes at most {_LONGEST_AXIS:,} elements along its axis"
+        builder.do(tensor.require, condition=sym.less_equal(count, _LONGEST_AXIS), message=message)
+    # The bits of positive floats are ordered as integers are, which is exact beyond 2**24 too.
+    line = tp.TensorType(I32, [count if other == axis else 1 for other in range(len(x.shape))])
+    bits = builder(tensor.iota, type=line, axis=axis, start=_LEAST_NORMAL_BITS)
+    position = Term(builder, bits).bitcast(F32)
+    otherwise = x.equals(x).choose(math.inf, position) if x.dtype.is_float else math.inf
+    first = x.equals(extreme).choose(position, otherwise).apply(tensor.reduce_min, axes=[axis])
+    return (first.bitcast(I32) - _LEAST_NORMAL_BITS).cast(tp.DType.i64).value

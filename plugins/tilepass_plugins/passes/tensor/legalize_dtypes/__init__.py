@@ -1,0 +1,87 @@
+"""Rewrites each operation for element types that the target computes in."""
+
+from __future__ import annotations
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.expansion import expand_all
+from tilepass_plugins.dialects.tensor.terms import Term, mark_dcache, terms_of
+from tilepass_plugins.dialects.traits import Elementwise
+from tilepass_plugins.passes.tensor.legalize_dtypes.arithmetic import Arithmetic
+from tilepass_plugins.passes.tensor.legalize_dtypes.bools import Bools
+from tilepass_plugins.passes.tensor.legalize_dtypes.casts import legal_cast
+from tilepass_plugins.passes.tensor.legalize_dtypes.folds import legal_matmul, legal_reduction
+from tilepass_plugins.passes.tensor.legalize_dtypes.ranges import Ranges
+
+_REDUCTIONS = (tensor.reduce_sum, tensor.reduce_prod, tensor.reduce_max, tensor.reduce_min)
+
+
+@attrs.frozen
+class LegalizeDtypes(tp.Pass):
+    """Computes in the element types that the target has, with the same results.
+
+    Comparisons and logic become `choose`. What has no exact vector form is left to the scalar pipe.
+
+    Before:
+        %c = lt %x, %y : bool[n]
+        %z = where %c, %x, %y : f32[n]
+        %e = exp %h : bf16[n]
+    After:
+        %z = choose %x, %y, %x, %y (mode="lt") : f32[n]
+        %a = cast %h (dtype="f32") : f32[n]
+        %b = exp %a : f32[n]
+        %e = cast %b (dtype="bf16") : bf16[n]
+    """
+
+    name = "legalize-dtypes"
+    requires = ("tensor", "decomposed")
+    provides = ("legal",)
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        if not context.target.can_cast(tp.DType.bf16, tp.DType.f32):
+            _refuse_bf16(module, context.target)
+        expand_all(context.rewriter, _Legalizer(context).replacement)
+
+
+def _refuse_bf16(module: tp.Module, target: tp.Target) -> None:
+    places = [(f.parameters, f.location) for f in module.functions.values()]
+    for values, location in places + [(op.results, op.location) for op in module.walk()]:
+        if any(value.dtype is tp.DType.bf16 for value in values):
+            raise tp.Error(f"{target.name} has no bf16", location, "use f16 or f32")
+
+
+class _Legalizer:
+    def __init__(self, context: tp.Context) -> None:
+        self.target, self.ranges = context.target, Ranges()
+        self.bools, self.arithmetic = Bools(self.target), Arithmetic(context, self.ranges)
+
+    def replacement(
+        self, op: tp.Operation, builder: tp.Builder, facts: sym.Facts
+    ) -> tp.Value | None:
+        if len(op.results) != 1 or op.regions:
+            return None
+        self.ranges.record(op, facts)
+        if not op.operands or (new := self._rewritten(op, builder, facts)) is None:
+            return None
+        value = new.cast(op.result.dtype).broadcast(op.result.shape).value
+        self.ranges.inherit(value, op.result)
+        mark_dcache(value, op.get("dcache", 0), builder)
+        return value
+
+    def _rewritten(self, op: tp.Operation, builder: tp.Builder, facts: sym.Facts) -> Term | None:
+        definition = op.definition
+        if self.bools.is_computed_on(op):
+            return self.bools.rewrite(op, terms_of(op, builder))
+        if definition is tensor.cast:
+            return legal_cast(op, Term(builder, op.operands[0]), self.target, self.ranges)
+        if definition is tensor.matmul:
+            return legal_matmul(op, terms_of(op, builder), self.target, self.ranges, facts)
+        if definition in _REDUCTIONS:
+            x = Term(builder, op.operands[0])
+            return legal_reduction(op, x, self.target, self.ranges, facts)
+        if definition is not tensor.bitcast and definition.trait(Elementwise):
+            return self.arithmetic.rewrite(op, builder)
+        return None

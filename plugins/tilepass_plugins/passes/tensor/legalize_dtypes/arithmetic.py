@@ -1,0 +1,147 @@
+"""Elementwise operations in types for which the target has no instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+import tilepass as tp
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import Comparison, Term, sqrt, terms_of
+from tilepass_plugins.dialects.traits import Elementwise
+from tilepass_plugins.passes.tensor.legalize_dtypes.ranges import Ranges, fits, magnitude
+
+F16, F32 = tp.DType.f16, tp.DType.f32
+U8, I16, I32, I64 = tp.DType.u8, tp.DType.i16, tp.DType.i32, tp.DType.i64
+_SHIFTS = (tensor.shift_left, tensor.shift_right)
+_DIVISIONS = (tensor.floor_div, tensor.remainder, tensor.fmod)
+
+# For each: an instruction that its other form needs, and that form.
+_OTHER_FORMS: dict[tp.OpDef, tuple[str, Callable[..., Term]]] = {
+    tensor.relu: ("max", lambda x: x.at_least(0)),
+    tensor.neg: ("sub", lambda x: x * -1 if x.dtype.is_float else 0 - x),
+    tensor.absolute: ("max", lambda x: x if x.dtype is U8 else x.at_least(-x)),
+    tensor.rsqrt: ("sqrt", lambda x: 1 / sqrt(x)),
+    tensor.bit_xor: ("and", lambda a, b: (a | b) - (a & b)),
+}
+
+
+@attrs.define
+class Arithmetic:
+    context: tp.Context
+    ranges: Ranges
+
+    def rewrite(self, op: tp.Operation, builder: tp.Builder) -> Term | None:
+        """Another way to compute `op`, perhaps in a wider type; None if it stays."""
+        definition, target, dtype = op.definition, self.context.target, op.operands[0].dtype
+        if definition is tensor.choose:
+            return self._choose(op, *terms_of(op, builder))
+        if definition in _SHIFTS:
+            return self._shift(op, *terms_of(op, builder))
+        if tensor.is_native(op, target):
+            return None
+        operands, trait = terms_of(op, builder), definition.trait(Elementwise) or Elementwise()
+        if definition in _DIVISIONS and (exact := self._divide_as_floats(op, *operands)):
+            return exact
+        needs, other_form = _OTHER_FORMS.get(definition, ("", None))
+        if other_form and target.supports(needs, dtype):
+            return other_form(*operands)
+        name = tensor.instruction_name(op) or ""
+        if wider := self._type_for(op, name, needs):
+            return _in_type(op, operands, wider)
+        if trait.cpp:
+            return self._left_to_scalar_pipe(op)
+        if other_form:
+            return other_form(*operands)
+        hint = "cast its operands to another type, or give its definition a Lowering"
+        raise tp.Error(f"{target.name} cannot compute '{op.name}' on {dtype}", op.location, hint)
+
+    def _left_to_scalar_pipe(self, op: tp.Operation) -> Term | None:
+        message = (
+            f"'{op.name}' on {op.operands[-1].dtype} has no vector form: the scalar pipe runs it"
+        )
+        self.context.remark(message, op.location)
+        return None
+
+    def _type_for(self, op: tp.Operation, *instructions: str) -> tp.DType | None:
+        """Another type with one of these instructions, in which `op` gives the same."""
+        dtype = op.operands[0].dtype
+        if dtype.is_float:
+            choices = [F32]
+        elif op.definition.dialect != tensor.DIALECT.name:
+            choices = []  # Only our own operations are known to wrap alike in every width.
+        elif dtype is I64:
+            choices = [I32] if fits(self.ranges.of(op.result, *op.operands), I32) else []
+        else:
+            picks = dtype.size == 1 and op.definition in (tensor.maximum, tensor.minimum)
+            choices = [F16] * picks + [t for t in (I16, I32) if t.size > dtype.size]
+        supports = self.context.target.supports
+        usable = (t for t in choices for name in instructions if supports(name, t))
+        return next((choice for choice in usable if choice is not dtype), None)
+
+    def _divide_as_floats(self, op: tp.Operation, a: Term, b: Term) -> Term | None:
+        """Below 2**24, no quotient is so near a whole number that f32 rounds it to one."""
+        if a.dtype.is_float or magnitude(self.ranges.of(a.value, b.value)) >= 2**23:
+            return None
+        x, y = a.cast(F32), b.cast(F32)
+        result = (x / y).rounded("trunc" if op.definition is tensor.fmod else "floor")
+        if op.definition is not tensor.floor_div:
+            result = x - result * y
+        return (result if b.number else y.equals(0).choose(0, result)).cast(I32)
+
+    def _shift(self, op: tp.Operation, x: Term, count: Term) -> Term | None:
+        """The instructions take only counts below the width; in NumPy, others shift all out."""
+        last, is_left = 8 * x.dtype.size - 1, op.definition is tensor.shift_left
+        name = f"{tensor.instruction_name(op)}{'' if count.number is None else 's'}"
+        is_native = self.context.target.supports(name, x.dtype)
+        wider = None if is_native or x.dtype is I64 else self._type_for(op, name)
+        low, high = self.ranges.of(count.value)
+        if (is_native or wider) and (low < 0 or high > last):
+            emptied = x.like(0) if is_left or x.dtype is U8 else x >> last
+            if count.number is not None:
+                return emptied
+            limited = count.at_least(0).at_most(last)
+            return limited.equals(count).choose(x.apply(op.definition, limited), emptied)
+        if wider:
+            return _in_type(op, [x, count], wider)
+        return None if is_native else self._left_to_scalar_pipe(op)
+
+    def _choose(self, op: tp.Operation, a: Term, b: Term, *branches: Term) -> Term | None:
+        supports, dtype = self.context.target.supports, op.result.dtype
+        if supports("cmp", a.dtype) and supports("sel", dtype):
+            return None
+        stand_ins = [dtype, F32] if dtype.is_float else [dtype, F16, I32]
+        if dtype.is_integer:
+            span = self.ranges.of(*op.operands[2:])
+            stand_ins = [choice for choice in stand_ins if fits(span, choice)]
+        selected = next((choice for choice in stand_ins if supports("sel", choice)), None)
+        if selected is None or not (compared := self._comparable(op["mode"], a, b)):
+            return self._left_to_scalar_pipe(op)
+        comparison, is_negated = compared
+        then, otherwise = (branch.cast(selected) for branch in branches)
+        return comparison.choose(*((otherwise, then) if is_negated else (then, otherwise)))
+
+    def _comparable(self, mode: str, a: Term, b: Term) -> tuple[Comparison, bool] | None:
+        """A comparison that the target has, and whether it is the opposite of `a MODE b`."""
+        supports = self.context.target.supports
+        if supports("cmp", a.dtype):
+            return Comparison(mode, a, b), False
+        if not supports("cmp", F32):
+            return None
+        if a.dtype.size == 1 and supports("cmp", F16):
+            return Comparison(mode, a.cast(F16), b.cast(F16)), False
+        # Rounding keeps order, so it is enough that one side is exact.
+        if a.dtype.is_float or min(magnitude(self.ranges.of(x.value)) for x in (a, b)) < 2**24:
+            return Comparison(mode, a.cast(F32), b.cast(F32)), False
+        if not fits(self.ranges.of(a.value, b.value), I32):
+            return None
+        a, b = a.cast(I32), b.cast(I32)
+        if mode not in ("eq", "ne"):  # a <= b is min(a, b) == a.
+            b = a.at_most(b) if mode in ("le", "gt") else a.at_least(b)
+        return (a - b).cast(F32).equals(0), mode in ("ne", "gt", "lt")
+
+
+def _in_type(op: tp.Operation, operands: list[Term], dtype: tp.DType) -> Term:
+    first, *others = (operand.cast(dtype) for operand in operands)
+    return first.apply(op.definition, *others, **op.attributes)

@@ -1,0 +1,94 @@
+"""The types in which reductions and matrix products accumulate."""
+
+from __future__ import annotations
+
+import math
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import Term
+from tilepass_plugins.passes.tensor.legalize_dtypes.ranges import EXACT, Ranges, fits, magnitude
+
+F16, F32, I32, I64 = tp.DType.f16, tp.DType.f32, tp.DType.i32, tp.DType.i64
+_ROW_INSTRUCTIONS = {
+    tensor.reduce_sum: "rowsum",
+    tensor.reduce_max: "rowmax",
+    tensor.reduce_min: "rowmin",
+}
+
+
+def legal_reduction(
+    op: tp.Operation, x: Term, target: tp.Target, ranges: Ranges, facts: sym.Facts
+) -> Term | None:
+    name = _ROW_INSTRUCTIONS.get(op.definition, "")
+    accumulates = op.definition in (tensor.reduce_sum, tensor.reduce_prod)
+    if x.dtype.is_float:
+        wide = F32 if accumulates or not target.supports(name, x.dtype) else x.dtype
+    elif target.supports(name, x.dtype):
+        wide = x.dtype
+    else:
+        count = _most(tensor.reduced_count(op), facts) if accumulates else 1
+        is_small = magnitude(ranges.of(x.value)) * count <= EXACT[F32][1]
+        if is_small and target.supports(name, F32):
+            wide = F32
+        elif x.dtype is I64:
+            wide = I32 if name and fits(ranges.of(x.value, op.result), I32) else I64
+        else:
+            wide = I32 if x.dtype.size == 1 else x.dtype
+    if wide is x.dtype:
+        return None
+    folded = x.cast(wide).apply(op.definition, **op.attributes)
+    return folded.cast(I32) if x.dtype.is_integer else folded
+
+
+def _most(count: sym.Size, facts: sym.Facts) -> float:
+    most = facts.upper(count)
+    return math.inf if most is None else most
+
+
+def legal_matmul(
+    op: tp.Operation, operands: list[Term], target: tp.Target, ranges: Ranges, facts: sym.Facts
+) -> Term | None:
+    (a, b, *bias), dtype = operands, op.result.dtype
+    if not (types := _cube_types(op, target, ranges, facts)):
+        return _on_vector_cores(op, a, b, bias)
+    factor, total = types
+    stored = dtype if total is F32 and dtype.is_float else total  # The cube's store narrows floats.
+    # The cube takes a bias only in its accumulator's type, or as f16.
+    is_inside = bool(bias) and dtype.is_float == total.is_float and bias[0].dtype.size <= total.size
+    added = [x if x.dtype is stored is F16 else x.cast(total) for x in bias if is_inside]
+    if factor is a.dtype and stored is dtype and added == bias:
+        return None
+    product = a.cast(factor).apply(tensor.matmul, b.cast(factor), *added, dtype=stored.name)
+    if stored.is_float and dtype.is_integer:
+        product = product.cast(I32)
+    return product.cast(bias[0].dtype) + bias[0] if bias and not is_inside else product
+
+
+def _cube_types(
+    op: tp.Operation, target: tp.Target, ranges: Ranges, facts: sym.Facts
+) -> tuple[tp.DType, tp.DType] | None:
+    """Types of the factors and of their sum, in which the cube loses nothing."""
+    (a, b, *_), dtype = op.operands, op.result.dtype
+    for factor in (a.dtype, F32) if dtype.is_float else (a.dtype, tp.DType.i8, F16, F32):
+        if not target.cores.cube or factor.name not in target.matmul:
+            continue
+        total = tp.DType[target.matmul[factor.name]]
+        if dtype.is_float:
+            if total is F32 or total is dtype:
+                return factor, total
+        elif fits(ranges.of(a, b), factor):
+            largest = magnitude(ranges.of(a)) * magnitude(ranges.of(b)) * _most(a.shape[-1], facts)
+            if (total.is_integer and total.size >= dtype.size) or largest <= EXACT[total][1]:
+                return factor, total
+    return None
+
+
+def _on_vector_cores(op: tp.Operation, a: Term, b: Term, bias: list[Term]) -> Term:
+    wide = F32 if a.dtype.is_float else I64 if op.result.dtype is I64 else I32
+    rows = a.reshape((*a.shape, 1)).cast(wide)
+    columns = b.reshape((*b.shape[:-2], 1, *b.shape[-2:])).cast(wide)
+    total = (rows * columns).apply(tensor.reduce_sum, axes=[len(op.result.shape) - 1])
+    total = total.reshape(op.result.shape)
+    return total + bias[0].cast(wide) if bias else total
