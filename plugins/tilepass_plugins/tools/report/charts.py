@@ -16,7 +16,8 @@ _MOST_KERNELS, _MOST_EVENTS = 24, 6000
 
 def memory_section(module: tp.Module, target: tp.Target) -> Iterator[Content]:
     yield note(
-        "Addresses run upwards, and the kernel's operations from left to right. A box is one slot of a buffer while it holds data."
+        "Addresses run upwards, and the kernel's operations from left to right. A "
+        "box is one slot of a buffer while it holds data."
     )
     for position, kernel in enumerate(list(gm.kernels(module))[:_MOST_KERNELS]):
         placed = [life for life in lifetimes(kernel) if "address" in life.alloc.attributes]

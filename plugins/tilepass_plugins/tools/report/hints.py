@@ -20,7 +20,10 @@ _BOUNDS = {
 }
 _ADVICE = {
     "GM": "Only moving fewer bytes helps: use narrower types, or let it fuse with its neighbours.",
-    "S": "The target has no vector instruction for one of its operations in that type. i32 or f32 in place of i64 usually has.",
+    "S": (
+        "The target has no vector instruction for one of its operations in that type. "
+        "i32 or f32 in place of i64 usually has."
+    ),
     "MTE1": "Larger L0 tiles move each operand fewer times; 'tilepass tune' searches them.",
 }
 
@@ -61,9 +64,18 @@ def hints(compiled: tp.Compiled) -> Iterator[str]:
         if kernel["bound_by"] in _ADVICE:
             yield f"{name} is bound by {_BOUNDS[kernel['bound_by']]}. {_ADVICE[kernel['bound_by']]}"
         if 2 * blocks <= cores:
-            yield f"{name} runs on {blocks} of {cores} cores: it has little work, or its iterations depend on each other."
+            yield (
+                f"{name} runs on {blocks} of {cores} cores: it has little work, or its "
+                "iterations depend on each other."
+            )
         elif max(kernel["busy"].values(), default=1) < 0.6:
-            yield f"No pipe of {name} is busy even 60% of the time. Other tile sizes may overlap better; 'tilepass tune' searches them."
+            yield (
+                f"No pipe of {name} is busy even 60% of the time. Other tile sizes may "
+                "overlap better; 'tilepass tune' searches them."
+            )
     if report.get("launches", 0) * target.launch_cycles > cycles > 0:
-        yield f"Starting {report['launches']:,} launches costs about {report['launches'] * target.launch_cycles:,} cycles, which the figures here leave out."
+        yield (
+            f"Starting {report['launches']:,} launches costs about "
+            f"{report['launches'] * target.launch_cycles:,} cycles, which the figures here leave out."
+        )
     yield from (str(remark) for remark in compiled.context.remarks if remark.is_warning)

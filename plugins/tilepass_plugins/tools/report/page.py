@@ -15,7 +15,8 @@ from tilepass_plugins.tools.report.tasks import task_section
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
 
 
