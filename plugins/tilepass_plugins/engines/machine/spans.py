@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -103,12 +104,28 @@ def _runs(boxes: Sequence[Box]) -> tuple[tp.Array, tp.Array, tp.Array]:
     return starts[order], owners[order], np.maximum.accumulate(ends[order])
 
 
+def _joined(boxes: Iterable[Box]) -> list[Box]:
+    """The same bytes, with boxes of one pattern made one where they lie side by side."""
+    joined: list[list[Any]] = []
+    for axes, start, width in sorted((axes, start, width) for start, width, axes in boxes):
+        if joined and (last := joined[-1])[2] == axes and start <= last[1]:
+            last[1] = max(last[1], start + width)
+        else:
+            joined.append([start, start + width, axes])
+    return [
+        Box.of(start, [n for n, _ in axes], [stride for _, stride in axes], end - start)
+        for start, end, axes in joined
+    ]
+
+
 def union(boxes: Iterable[Box]) -> list[Span]:
     """The bytes of all boxes, as ordered spans that do not touch."""
-    distinct = list(set(boxes))
-    if len(distinct) < 2 and not (distinct and distinct[0].axes):
-        return [(box.start, box.end) for box in distinct]
-    starts, _, reach = _runs(distinct)
+    before, joined = None, list(set(boxes))
+    while joined != before:  # Tiles become bands, and bands one run: rows are seldom listed.
+        before, joined = joined, _joined(joined)
+    if not any(box.axes for box in joined):
+        return [(start, start + width) for start, width, _ in joined]
+    starts, _, reach = _runs(joined)
     gaps = np.flatnonzero(starts[1:] > reach[:-1])
     firsts, lasts = starts[gaps + 1].tolist(), reach[gaps].tolist()
     return list(zip([int(starts[0]), *firsts], [*lasts, int(reach[-1])], strict=True))
@@ -116,7 +133,8 @@ def union(boxes: Iterable[Box]) -> list[Span]:
 
 def tangled(boxes: Sequence[Box], marked: int) -> list[Box]:
     """The boxes in every chain of overlaps that includes one of the first `marked` boxes."""
-    if len(boxes) < 2:
+    total = sum(math.prod([width, *(n for n, _ in axes)]) for _, width, axes in boxes)
+    if total == sum(end - start for start, end in union(boxes)):
         return []
     starts, owners, reach = _runs(boxes)
     chains = np.concatenate(([0], np.cumsum(starts[1:] >= reach[:-1])))
