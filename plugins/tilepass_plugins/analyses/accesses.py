@@ -63,3 +63,23 @@ def _span(view: tp.Operation, role: str) -> tuple[int, int]:
     if role != "s" and not type.layout and isinstance(view["valid"][0], int):
         rows = view["valid"][0]
     return offset, min(offset + rows * columns * type.dtype.size, slot_bytes)
+
+
+def gm_span(access: Access, facts: sym.Facts) -> tuple[sym.Size, sym.Size] | None:
+    """The first byte of its parameter that a GM access touches, and the one after its last.
+
+    None if the sign of a stride is not known.
+    """
+    op, type = access.op, access.operand.buffer
+    first = sum(a * b for a, b in zip(op["offset"], type.strides, strict=True))
+    ends = [first, first + 1]
+    for count, stride in zip(op["extent"], type.strides, strict=True):
+        is_forward = facts.at_most(0, stride)
+        if not is_forward and not facts.at_most(stride, 0):
+            return None
+        ends[is_forward] += (count - 1) * stride
+    skip, value = 0, access.operand
+    while (view := value.made_by(gm.view, gm.view_type)) is not None:
+        value = view.operands[0]
+        skip += view["offset"] * value.dtype.size
+    return sym.norm(skip + ends[0] * type.dtype.size), sym.norm(skip + ends[1] * type.dtype.size)

@@ -31,7 +31,7 @@ class Lifetime:
     live: Span
     """Outside this span, its bytes are free for another buffer."""
     busy: Span
-    """With the whole of each loop that uses it: here a pipe that lags may still be at work on it."""
+    """With the whole of each loop that uses it, where a pipe that lags may still be at work."""
     branch: Span
     """The innermost branch outside all loops that holds every use, else the whole kernel."""
 

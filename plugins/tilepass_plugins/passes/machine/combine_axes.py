@@ -7,8 +7,7 @@ import attrs
 import tilepass as tp
 from tilepass_plugins.dialects import gm, tile
 
-_ALONG_ROWS = ("tile.rowexpand",)
-_REDUCTIONS = ("tile.rowsum", "tile.rowmax", "tile.rowmin")
+_REDUCTIONS = (tile.rowsum, tile.rowmax, tile.rowmin, tile.scalar_reduce)
 
 
 @attrs.frozen
@@ -48,8 +47,9 @@ def _is_column(operand: tp.Value) -> bool:
 
 
 def _flags(op: tp.Operation) -> list[bool]:
+    """A reduction gives, and a broadcast along the rows takes, one value for each row."""
     result, *sources = map(_is_column, op.operands)
     return [
-        result and op.name not in _REDUCTIONS,
-        *(source and op.name not in _ALONG_ROWS for source in sources),
+        result and op.definition not in _REDUCTIONS,
+        *(source and op.definition is not tile.rowexpand for source in sources),
     ]

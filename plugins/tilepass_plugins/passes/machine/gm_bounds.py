@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import attrs
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.dialects import gm, tile
+from tilepass_plugins.analyses.accesses import Access, accesses, gm_span
+from tilepass_plugins.dialects import gm
+
+_MOST_CORNERS = 64
 
 
 @attrs.frozen
 class GmBounds(tp.Pass):
     """Proves each GM access in range, refuses it, or leaves a guard for debug builds to test.
 
-    Before, where %x is GM f32[n, 128] and nothing is known of k:
+    Before, where %x is GM f32[n, 128]:
         tile.load %a, %x (offset=[k, 0], extent=[16, 128])
     After:
         tile.load %a, %x (offset=[k, 0], extent=[16, 128], guard=k + 16 < n + 1)
@@ -27,82 +30,126 @@ class GmBounds(tp.Pass):
 
     def run(self, module: tp.Module, context: tp.Context) -> None:
         for function in module.functions.values():
-            # Sizes repeat, and so do the answers. Each block has one set of facts.
-            guards: dict[tuple[sym.Facts, Box], sym.Size] = {}
+            guards: dict[tuple[sym.Facts, _Box], sym.Size] = {}
             for op, facts in tp.walk_with_facts(function.body, tp.function_facts(function)):
-                if not (boxes := _boxes(op)):
-                    continue
-                for box in boxes:
+                doubts = []
+                for box in _boxes(op, facts, context.config.debug):
                     if (facts, box) not in guards:
-                        guards[facts, box] = box.guard(facts, op)
-                guard = sym.all_of(*(guards[facts, box] for box in boxes))
-                if guard != 1 or "guard" in op.attributes:
-                    context.rewriter.set_attributes(op, guard=None if guard == 1 else guard)
+                        guards[facts, box] = box.guard(op, function, facts)
+                    doubts += [guards[facts, box]] * (guards[facts, box] != 1)
+                if doubts or "guard" in op.attributes:
+                    context.rewriter.set_attributes(
+                        op, guard=sym.all_of(*doubts) if doubts else None
+                    )
 
 
-def _boxes(op: tp.Operation) -> list[Box]:
+def _boxes(op: tp.Operation, facts: sym.Facts, debug: bool) -> Iterator[_Box]:
     if op.definition is gm.launch:
-        return [Box("accesses", r.raw, r.offset, r.valid) for r in gm.records(op)]
-    if (instruction := tile.instruction_of(op)) is None:
-        return []
-    return [
-        Box(
-            "reads" if instruction.role(at) == "r" else "writes",
-            v.shape,
-            op["offset"],
-            op["extent"],
-        )
-        for at, v in enumerate(op.operands)
-        if v.buffer.space == gm.GM
-    ]
+        for record in gm.records(op):
+            yield _Box(record.raw, record.offset, record.valid)
+    elif "extent" in op.attributes:
+        for access in accesses(op):
+            if not access.on_chip:
+                yield _Box(access.operand.shape, op["offset"], op["extent"])
+                if access.operand is not access.buffer:
+                    yield from _under_view(access, facts, debug)
+
+
+def _under_view(access: Access, facts: sym.Facts, debug: bool) -> Iterator[_Box]:
+    """A view may reach past its parameter. With products of sizes, that is seldom provable."""
+    op, whole = access.op, access.buffer.buffer
+    is_static = all(type(size) is int for size in op["offset"] + op["extent"] + whole.shape)
+    if (debug or is_static) and (span := gm_span(access, facts)) is not None:
+        last = sum((size - 1) * step for size, step in zip(whole.shape, whole.strides, strict=True))
+        is_used = sym.all_of(*(sym.less(0, count) for count in op["extent"]))
+        count = sym.select(is_used, span[1] - span[0], 0)
+        yield _Box((sym.norm((last + 1) * whole.dtype.size),), span[:1], (count,), "bytes ")
 
 
 @attrs.frozen
-class Box:
+class _Box:
     """The elements of `extent` at `offset`, in a buffer of `shape`."""
 
-    verb: str
     shape: tp.Shape
     offset: tp.Shape
     extent: tp.Shape
+    unit: str = ""
 
-    def guard(self, facts: sym.Facts, op: tp.Operation) -> sym.Size:
-        """A condition that holds if the access is legal; 1 if it always is."""
-        if 0 in self.extent:
-            return 1
+    def guard(self, op: tp.Operation, function: tp.Function, facts: sym.Facts) -> sym.Size:
+        """A condition that is true if the access is legal; 1 if it always is."""
         doubts = [
             (axis, low, high)
-            for axis, (size, start, count) in enumerate(
-                zip(self.shape, self.offset, self.extent, strict=True)
-            )
-            for low, high in ((0, start), (start + count, size))
-            if not _is_evident(low, high) and not facts.at_most(low, high)
+            for axis, start in enumerate(self.offset)
+            for low, high in ((0, start), (start + self.extent[axis], self.shape[axis]))
+            if low != high and not facts.at_most(low, high)
         ]
-        if not doubts:
+        if not doubts or 0 in self.extent:
             return 1
         may_be_empty = [count for count in self.extent if not facts.at_most(1, count)]
-        for axis, low, high in () if may_be_empty else doubts:
-            if facts.at_most(high + 1, low) and _is_reached(op, facts):
-                raise self._out_of_range(axis, op)
+        for axis, low, high in doubts:
+            is_outside = sym.less(high, low)
+            if not may_be_empty and facts.at_most(high + 1, low) and _can_hold(facts):
+                raise self._out_of_range(op, axis, {})
+            fault = sym.all_of(is_outside, *may_be_empty)
+            for corner in _corners(op, function, sym.free(fault)):
+                if sym.evaluate(fault, corner):
+                    raise self._out_of_range(op, axis, corner)
         inside = sym.all_of(*(sym.less_equal(low, high) for _, low, high in doubts))
         return sym.any_of(inside, *(sym.equal(count, 0) for count in may_be_empty))
 
-    def _out_of_range(self, axis: int, op: tp.Operation) -> tp.Error:
-        start, stop = self.offset[axis], sym.norm(self.offset[axis] + self.extent[axis])
+    def _out_of_range(self, op: tp.Operation, axis: int, corner: dict[str, int]) -> tp.Error:
+        offset, extent = tp.map_sizes(
+            (self.offset, self.extent), lambda s: sym.substitute(s, corner)
+        )
+        start, stop = offset[axis], sym.norm(offset[axis] + extent[axis])
+        when = ", ".join(f"{name} = {value}" for name, value in corner.items())
         return tp.Error(
-            f"'{op.name}' {self.verb} {tp.shape_text(self.extent)} at {tp.shape_text(self.offset)} "
-            f"of {tp.shape_text(self.shape)}: {sym.text(start)}:{sym.text(stop)} is out of range "
-            f"on axis {axis}",
+            f"{self.unit}{sym.text(start)}:{sym.text(stop)} is out of range for axis {axis} of "
+            f"{tp.shape_text(self.shape)}, in '{op.name}' of {tp.shape_text(extent)} at "
+            f"{tp.shape_text(offset)}" + f" when {when}" * bool(when),
             op.location,
         )
 
 
-def _is_evident(low: sym.Size, high: sym.Size) -> bool:
-    return low == high or (type(low) is int and type(high) is int and low <= high)
-
-
-def _is_reached(op: tp.Operation, facts: sym.Facts) -> bool:
-    """Whether the facts could all hold; in a branch that is never taken, anything can be proved."""
-    ranges: Sequence[tuple[sym.Size | None, sym.Size | None]] = list(facts.ranges.values())
-    gaps = [high - low for low, high in ranges if low is not None and high is not None]
+def _can_hold(facts: sym.Facts) -> bool:
+    """In a loop or branch that never runs, anything can be proved."""
+    gaps = [high - low for low, high in facts.ranges.values() if None not in (low, high)]  # type: ignore[operator]
     return not any(facts.at_most(gap, -1) for gap in (*gaps, *facts.non_negative))
+
+
+def _corners(
+    op: tp.Operation, function: tp.Function, names: frozenset[str]
+) -> list[dict[str, int]]:
+    """First and last iterations that are sure to reach `op`, if they give all of `names` values."""
+    blocks = function.get("blocks")
+    corners: list[dict[str, int]] = [{}]
+    for index in function.get("indices", ()) if isinstance(blocks, int) else ():
+        corners = [{index.name: block} for block in _ends(range(blocks))]
+    path = []
+    while (parent := op.parent) is not None:
+        path.append((parent, op.block is parent.regions[0]))
+        op = parent
+    for outer, is_first in reversed(path):
+        sizes = [size for key, size in outer.attributes.items() if key != "index"]
+        if not corners or any(
+            not sym.free(s) <= corners[0].keys() for s in tp.sizes_in(tuple(sizes))
+        ):
+            return []
+        if outer.definition is tp.IF:
+            corners = [c for c in corners if bool(sym.evaluate(outer["condition"], c)) == is_first]
+        elif outer.definition is tp.LOOP:
+            corners = [
+                corner | {outer["index"].name: value}
+                for corner in corners[:_MOST_CORNERS]
+                for value in _ends(_iterations(outer, corner))
+            ]
+    return [corner for corner in corners if names <= corner.keys()]
+
+
+def _iterations(loop: tp.Operation, known: dict[str, int]) -> range:
+    start, stop, step = (sym.evaluate(loop[name], known) for name in ("start", "stop", "step"))
+    return range(start, stop, step) if step else range(0)
+
+
+def _ends(values: range) -> list[int]:
+    return [*values[:1], *values[1:][-1:]]

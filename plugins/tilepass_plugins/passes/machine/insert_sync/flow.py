@@ -31,8 +31,8 @@ from tilepass_plugins.passes.machine.insert_sync.tokens import (
 Ordering = tuple[tp.OpDef, dict[str, Any]]
 Unseen = dict[Hashable, int]
 """For each pipe and each raised token, the accesses that it is not known to come after."""
-Needs = dict[tuple[str, str], int]
-"""For a source pipe and a waiting pipe, the accesses that must be ordered."""
+Need = tuple[Region, str, str]
+"""In a region, the second pipe waits for what the first did before it."""
 _FARTHEST_SET = 64  # Steps between a set and its wait; the bound keeps the walk linear.
 
 
@@ -47,14 +47,19 @@ class Plan:
 def plan_flags(steps: Steps, target: tp.Target) -> Plan:
     tokens = {nest: plan_tokens(nest, target) for nest in _nests(steps.body)}
     carried: dict[Step, Unseen] = {}
-    walk = _settle(steps, target, tokens, {}, carried)
-    useful = {
-        nest: {token: ids for token, ids in planned.items() if token in walk.useful}
-        for nest, planned in tokens.items()
-    }
-    if useful != tokens or walk.from_outside:
-        walk = _settle(steps, target, useful, walk.from_outside, carried)
-    return walk.plan
+    hoisted: frozenset[Need] = frozenset()
+    while True:
+        walk = _Walk(steps, target, tokens, hoisted, carried, dict.fromkeys(steps.own, 0))
+        walk.region(steps.body)
+        if not walk.is_settled:
+            continue
+        useful = {
+            nest: {token: ids for token, ids in planned.items() if token in walk.useful}
+            for nest, planned in tokens.items()
+        }
+        if useful == tokens and walk.from_outside <= hoisted:
+            return walk.plan
+        tokens, hoisted = useful, hoisted | walk.from_outside
 
 
 def _nests(region: Region) -> Iterator[Step]:
@@ -64,20 +69,6 @@ def _nests(region: Region) -> Iterator[Step]:
         else:
             for inner in step.regions:
                 yield from _nests(inner)
-
-
-def _settle(
-    steps: Steps,
-    target: tp.Target,
-    tokens: dict[Step, dict[Token, range]],
-    hoisted: dict[Region, Needs],
-    carried: dict[Step, Unseen],
-) -> _Walk:
-    while True:
-        walk = _Walk(steps, target, tokens, hoisted, carried, dict.fromkeys(steps.own, 0))
-        walk.region(steps.body)
-        if walk.is_settled:
-            return walk
 
 
 def _joined(a: Unseen, b: Unseen) -> Unseen:
@@ -103,15 +94,14 @@ class _Walk:
     steps: Steps
     target: tp.Target
     tokens: dict[Step, dict[Token, range]]
-    hoisted: dict[Region, Needs]
+    hoisted: frozenset[Need]
     carried: dict[Step, Unseen]
     unseen: Unseen
     """Boundaries share it, so it is replaced and never edited."""
     plan: Plan = attrs.field(factory=Plan)
     is_settled: bool = True
     useful: set[Token] = attrs.field(factory=set)
-    from_outside: dict[Region, Needs] = attrs.field(factory=dict)
-    """What each region had to wait for that was done before it."""
+    from_outside: set[Need] = attrs.field(factory=set)
     focus: dict[tp.Value, Lane] = attrs.field(factory=dict)
     refocused: list[int] = attrs.field(factory=list)
     around: list[tuple[Step, Region]] = attrs.field(factory=list)
@@ -208,7 +198,11 @@ class _Walk:
     def _flag_between(self, trail: list[_Boundary], source: str, to: str, danger: int) -> None:
         step, key = trail[-1].step, flag_key(self.target, source, to)
         busy = {n: self.busy_until.get((key, n), -1) for n in free_ids(self.target, source, to)}
-        soonest_free = min(busy.values(), default=math.inf)
+        if not busy:  # The vendor's library keeps the only id.
+            self._before(step).append((machine.pipe_barrier, {"pipe": "ALL"}))
+            self._barrier("ALL")
+            return
+        soonest_free = min(busy.values())
         at, since = len(trail) - 1, 0
         while at > max(len(trail) - _FARTHEST_SET, 0) and trail[at - 1].step.first > soonest_free:
             touched = self._in_focus(trail[at - 1].step)
@@ -226,7 +220,7 @@ class _Walk:
             else:
                 self._before(boundary.step).insert(0, _flag(machine.set_flag, source, to, number))
         else:  # Every id was awaited at this very step, so the set must follow that wait.
-            number = next((n for n, until in busy.items() if until != math.inf), 0)
+            number = next(n for n, until in busy.items() if until != math.inf)
             published = self._published(source, self.unseen)
             self._before(step).append(_flag(machine.set_flag, source, to, number))
         self._before(step).append(_flag(machine.wait_flag, source, to, number))
@@ -247,19 +241,19 @@ class _Walk:
         for step, region in reversed(self.around):
             if step.touches & danger:
                 break
-            needs = self.from_outside.setdefault(region, {})
-            needs[source, to] = needs.get((source, to), 0) | danger
+            if step.repeats or all(each.steps for each in step.regions):
+                self.from_outside.add((region, source, to))
 
     def _hoist(self, trail: list[_Boundary]) -> None:
         """Wait once, before a loop or branch, for what each way through it would wait for."""
         step = trail[-1].step
-        needs = [self.hoisted.get(region, {}) for region in step.regions]
-        by_pipe: dict[str, int] = {}
-        for pair in needs[0] if step.repeats or len(needs) > 1 else ():
-            if all(pair in each for each in needs):
-                by_pipe[pair[1]] = reduce(or_, (n[pair] for n in needs), by_pipe.get(pair[1], 0))
-        for pipe, bits in by_pipe.items():
-            self._order(trail, pipe, bits & step.conflicts[pipe])
+        for pipe, conflicts in step.conflicts.items() if self.hoisted else ():
+            sources = sum(
+                bits
+                for source, bits in self.steps.own.items()
+                if all((region, source, pipe) in self.hoisted for region in step.regions)
+            )
+            self._order(trail, pipe, conflicts & sources & ~self.steps.spread(step.touches))
 
     def _before(self, step: Step) -> list[Ordering]:
         return self.plan.before.setdefault(step.op, [])

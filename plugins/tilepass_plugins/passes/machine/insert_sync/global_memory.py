@@ -9,7 +9,7 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.analyses.accesses import Access, accesses
+from tilepass_plugins.analyses.accesses import Access, accesses, gm_span
 from tilepass_plugins.dialects import gm, tile
 
 Groups = Mapping[tp.Value, tp.Value]
@@ -75,7 +75,7 @@ class GlobalHazards:
         for op, here in tp.walk_with_facts(block, facts) if risky else ():
             if op in risky:
                 access, group = risky[op]
-                span = None if group in groups else _span(access, here)
+                span = None if group in groups else gm_span(access, here)
                 found[op] = GlobalAccess(access, group, here, span)
         return cls(found)
 
@@ -96,19 +96,6 @@ def _may_race(members: list[Access], target: tp.Target) -> bool:
     pipes = {tile.pipe_of(access.op, target) for access in members}
     is_ordered = len(pipes) == 1 and pipes.isdisjoint(target.events.barrier_pipes)
     return not is_ordered and any(access.writes for access in members)
-
-
-def _span(access: Access, facts: sym.Facts) -> _Span | None:
-    op, type = access.op, access.operand.buffer
-    if not all(facts.at_most(0, stride) for stride in type.strides):
-        return None
-    first = sum(a * b for a, b in zip(op["offset"], type.strides, strict=True)) * type.dtype.size
-    count = 1 + sum((a - 1) * b for a, b in zip(op["extent"], type.strides, strict=True))
-    value = access.operand
-    while (view := value.made_by(gm.view, gm.view_type)) is not None:
-        value = view.operands[0]
-        first += view["offset"] * value.dtype.size
-    return sym.norm(first), sym.norm(first + count * type.dtype.size)
 
 
 def _marches(loop: tp.Operation, members: list[GlobalAccess]) -> bool:

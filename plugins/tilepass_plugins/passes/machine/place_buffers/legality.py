@@ -83,7 +83,7 @@ def _check_fit(access: Access) -> None:
         raise tp.Error(f"a buffer of {slots} slots has no slot {access.slot}")
     if isinstance(rows.offset, int) and not 0 <= rows.offset <= size - rows.extent:
         raise tp.Error(
-            f"{access.operand.type} at byte {rows.offset:,} does not fit its buffer of {size:,} bytes"
+            f"{access.operand.type} at byte {rows.offset:,} overruns its {size:,}-byte buffer"
         )
 
 
