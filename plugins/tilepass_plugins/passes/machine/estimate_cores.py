@@ -82,8 +82,7 @@ def _of_launches(
 
 def _of_tasks(ops: list[tp.Operation]) -> tuple[int, int]:
     sources, members = layout_sources(ops), defaultdict[object, list[tp.Operation]](list)
-    before: dict[tp.Value, list[object]] = {}
-    """The tasks that each value is made of."""
+    before: dict[tp.Value, tuple[object, ...]] = {}  # The tasks that each value is made of.
     needs = defaultdict[object, list[object]](list)
     for op in ops:
         read = [task for v in op.operands for task in before.get(sources.get(v, v), ())]
@@ -93,7 +92,7 @@ def _of_tasks(ops: list[tp.Operation]) -> tuple[int, int]:
             members[task].append(op)
             needs[task] += [other for other in read if other != task]
             read = [task]
-        before.update(dict.fromkeys(op.results, list(dict.fromkeys(read))))
+        before.update(dict.fromkeys(op.results, tuple(dict.fromkeys(read))))
     tasks = {
         name: Task(
             any(op.definition is tensor.matmul for op in own),

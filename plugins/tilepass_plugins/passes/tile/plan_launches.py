@@ -85,7 +85,7 @@ def _sort_into_waves(
 
 
 def _only_wave(loop: tp.Operation) -> tp.Operation | None:
-    """The first launch of a loop, if all in one iteration overlap it and it runs in each or none."""
+    """The first launch of a loop whose iterations are each one wave, or else all empty."""
     ops = [
         op for op in loop.regions[0] if op.definition not in (gm.constant, tensor.require, tp.YIELD)
     ]

@@ -152,7 +152,7 @@ class _Block:
             op.operands[position].shape,
             steps and steps[position - 1],
         )
-        check_range(op, *box, self.memory.facts)
+        check_range(op, *box)
         return places.sliced(whole, *box)._replace(within=(*whole.within, op.result))
 
     def _assemble(self, op: tp.Operation) -> None:

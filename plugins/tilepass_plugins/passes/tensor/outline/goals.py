@@ -12,7 +12,7 @@ _MOST_LAYOUTS = 16
 
 
 class Goal(NamedTuple):
-    """Operand `position` of `op`: a terminator, an assemble, or a reshape that wants it in order."""
+    """An operand of a terminator, of an assemble, or of a reshape that wants it in order."""
 
     op: tp.Operation
     position: int

@@ -188,7 +188,7 @@ class Memory:
         if 0 in result.shape:
             return nothing(self.context.rewriter, result.type)
         if op.definition is tensor.view:
-            check_range(op, op["offset"], result.shape, op.get("step"), self.facts)
+            check_range(op, op["offset"], result.shape, op.get("step"))
         return places.after_layout(op, place)
 
     def _move_in(self, value: tp.Value, place: Place) -> None:
@@ -217,20 +217,20 @@ def nothing(rewriter: tp.Rewriter, type: tp.Type) -> Place:
 
 
 def check_range(
-    op: tp.Operation, offset: tp.Shape, shape: tp.Shape, steps: tp.Shape | None, facts: sym.Facts
+    op: tp.Operation, offset: tp.Shape, shape: tp.Shape, steps: tp.Shape | None
 ) -> None:
-    """Refuse a box that is provably not inside the first operand of `op`."""
+    """Refuse a static box outside the first operand of `op`, which may still lie in its buffer."""
+    if op.parent is not None or not all(type(size) is int and size for size in shape):
+        return  # It may never be touched.
     for axis, limit in enumerate(op.operands[0].shape):
         first = offset[axis]
         last = first + (shape[axis] - 1) * (steps[axis] if steps else 1)
-        if any(
-            not 0 <= end < limit
-            if type(end) is int and type(limit) is int
-            else facts.at_most(end, -1) or facts.at_most(limit, end)
-            for end in (first, last)
-        ) and all(facts.at_most(1, size) for size in shape):
-            raise tp.Error(
-                f"positions {sym.text(first)} to {sym.text(sym.norm(last))} are out of range "
-                f"for axis {axis} of size {sym.text(limit)}",
-                op.location,
+        if (
+            type(last) is int
+            and type(limit) is int
+            and not (0 <= first < limit and 0 <= last < limit)
+        ):
+            message = (
+                f"positions {first} to {last} are out of range for axis {axis} of size {limit}"
             )
+            raise tp.Error(message, op.location)

@@ -201,8 +201,11 @@ def sliced(place: Place, offset: tp.Shape, shape: tp.Shape, steps: tp.Shape | No
     place = _with_single_runs(place, cut)
     origin, dimensions = list(place.offset), list(place.dimensions)
     for axis in cut:
-        _, along, step = dimensions[axis][0] if dimensions[axis] else (1, 0, 0)
-        origin[along] = sym.norm(origin[along] + offset[axis] * step)
+        if dimensions[axis]:
+            _, along, step = dimensions[axis][0]
+            origin[along] = sym.norm(origin[along] + offset[axis] * step)
+        else:  # One element or none, so any step will do.
+            along, step = min(axis, len(origin) - 1), 1
         size = shape[axis]
         dimensions[axis] = () if size == 1 else (Run(size, along, sym.norm(step * steps[axis])),)
     return Place(*place[:3], tuple(origin), tuple(dimensions), *place[5:])
