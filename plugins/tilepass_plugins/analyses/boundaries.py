@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import tilepass as tp
-from tilepass_plugins.dialects import gm, tensor, tile
+from tilepass_plugins.dialects import gm, shmem, tensor, tile
 
 _COPIES_IN = ("gm.load", "tile.load")
 
@@ -44,6 +44,8 @@ def boundaries(function: tp.Function) -> set[tp.Value]:
 
 def ports(op: tp.Operation) -> tuple[tuple[tp.Value, ...], tuple[tp.Value, ...]]:
     """What `op` reads, and what it makes or writes."""
+    if op.definition is tile.view:
+        return (), ()
     if op.definition.pure:
         return op.operands, op.results
     if op.definition is gm.store:
@@ -76,11 +78,9 @@ def _by_operation(
             yield outputs[0]
     elif op.definition is tensor.assemble:
         if _in_gm(outputs[0]):
-            yield from (*inputs, *outputs)
+            yield from (*inputs[1:], *outputs)
     elif op.definition is tensor.reshape:
         if _in_gm(inputs[0]) and _in_gm(outputs[0]):
             yield outputs[0]
-    elif op.name == "shmem.signal" or op.get("is_dist_copy_out"):
-        yield from outputs[:1]
-    elif op.get("is_dist_copy_out") is False:
-        yield from inputs[1:2]
+    elif (is_copy_out := shmem.is_copy_out(op)) is not None:
+        yield from outputs[:1] if is_copy_out else inputs[1:2]
