@@ -38,7 +38,9 @@ def _expand(name: str, summary: str, along_rows: bool, cost: rules.CostRule) -> 
 
     cpp = f"T{name.upper()}({{0}}, {{1}});"
     fields = {"cost": cost, "cpp": cpp, "check": check, "check_valid": check_valid}
-    return rules.define(name, summary, roles="wr", compute=_repeat, **fields)
+    return rules.define(
+        name, summary, roles="wr", compute=_repeat, whole_blocks=not along_rows, **fields
+    )
 
 
 def _combined_cost(combine: str, along_rows: bool) -> rules.CostRule:

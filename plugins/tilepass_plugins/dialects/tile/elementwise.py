@@ -133,7 +133,9 @@ neg = _ufunc("neg", np.negative)
 bit_not = _ufunc("not", np.invert)
 rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / np.sqrt(widened(x)))
 relu = _unary("relu", "`max(x, 0)`.", lambda x: np.maximum(x, 0))
-mov = _unary("mov", "Copy a tile inside UB.", lambda x: x, cost=copy_cost, cpp=_move_cpp)
+mov = _unary(
+    "mov", "Copy a tile inside UB.", lambda x: x, cost=copy_cost, cpp=_move_cpp, whole_blocks=True
+)
 fill = _define(
     "fill",
     "Set every valid element to `scalar`.",

@@ -42,6 +42,8 @@ class Instruction:
     """The least scratch tile, given the types of the other operands."""
     in_place: bool = False
     """Whether the destination may be exactly one of the sources. Any other overlap is a fault."""
+    whole_blocks: bool = False
+    """Whether it leaves garbage in a destination in UB, from each row's end to the next block."""
 
     def role(self, position: int) -> str:
         return self.roles[min(position, len(self.roles) - 1)]

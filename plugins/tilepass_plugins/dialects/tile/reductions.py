@@ -89,7 +89,7 @@ def _of_columns(name: str, combine: str, function: np.ufunc) -> tp.OpDef:
         return first + (rows - 1) * (start + pair.slope * rules.ceil_div(columns, lanes))
 
     cpp = f"T{name.upper()}({{0}}, {{1}});"
-    return _reduction(name, function, 0, roles="wr", cost=cost, cpp=cpp)
+    return _reduction(name, function, 0, roles="wr", cost=cost, cpp=cpp, whole_blocks=True)
 
 
 rowsum = _of_rows("rowsum", "add", np.add)

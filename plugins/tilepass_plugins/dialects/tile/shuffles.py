@@ -99,6 +99,7 @@ trans = rules.define(
     "Transpose the valid part.",
     roles="wrs",
     compute=_transpose,
+    whole_blocks=True,
     cost=_transpose_cost,
     cpp="TTRANS({0}, {1}, {2});",
     check=_check_transpose,
