@@ -1,0 +1,99 @@
+"""The `choose-tiling` pass."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.tile_sizes import Fit, Sizer, rooms
+from tilepass_plugins.dialects import axis
+
+
+@attrs.frozen
+class ChooseTiling(tp.Pass):
+    """Choose each tile's capacity by cost, and say how the host sizes tiles and blocks at launch.
+
+        axis.graph (vectorized=["z0t", "z1"])   ->   axis.graph (..., capacities={z0t=8, z1=1024},
+                                                         tiling={z0t_size=8}, blocks=48)
+
+    Queues become shallower only if not even the smallest tiles fit otherwise.
+    """
+
+    name = "choose-tiling"
+    requires = ("queues", "size-vars")
+    provides = ("tiling",)
+
+    sizes: dict[str, int] = attrs.field(factory=dict)
+    """Split variables to pin wherever they occur, as in `{ z0t_size = 16 }`."""
+    tile_elements: int | None = attrs.field(
+        default=None, metadata={"tune": (1024, 2048, 4096, 8192, 16384)}
+    )
+    """About how many elements to put in a tile, in place of searching."""
+
+    def __attrs_post_init__(self) -> None:
+        if (
+            min(*self.sizes.values(), 1, 1 if self.tile_elements is None else self.tile_elements)
+            < 1
+        ):
+            raise tp.Error("a tile size must be 1 or more")
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        graphs = [(graph, rooms(graph, context)) for graph in axis.graphs(module)]
+        variables = [each.variable for graph, _ in graphs for each in graph.axes if each.is_inner]
+        if graphs and (strays := [name for name in self.sizes if name not in variables]):
+            raise tp.unknown("split variable", strays[0], variables)
+        for graph, choices in graphs:
+            self._pin(graph)
+            sizer, fit = _search(graph, context.target, choices)
+            graph.nodes = sizer.graph.nodes
+            graph.capacities = {each.name: size for each, size in fit.capacities.items()}
+            axis.write(graph, context.rewriter)
+            tiling: dict[str, sym.Size] = {}
+
+            def name(
+                variable: str, size: sym.Size, tiling: dict[str, sym.Size] = tiling
+            ) -> sym.Size:
+                tiling[variable] = size
+                return sym.symbol(variable)
+
+            nest = sizer.nest(fit.capacities, name=name)
+            fixed = {
+                each.variable: n for each, n in nest.values.items() if each.variable not in tiling
+            }
+            context.rewriter.set_attributes(graph.op, tiling=fixed | tiling, blocks=nest.blocks)
+            shape = " x ".join(map(str, fit.capacities.values())) or "1"
+            at = " at typical sizes" * bool(graph.op["size_vars"])
+            context.remark(
+                f"tiles of {shape} in {fit.estimate.bytes:,} bytes of UB: {fit.estimate}{at}",
+                graph.op.location,
+            )
+
+    def _pin(self, graph: axis.Graph) -> None:
+        inners = [each for each in graph.axes if each.is_inner]
+        for inner in inners:
+            if inner.variable in self.sizes:
+                graph.pin(inner, self.sizes[inner.variable])
+        vectorized = graph.vectorized or ()
+        free = [each for each in vectorized if each.is_inner and each.variable not in graph.pinned]
+        if self.tile_elements and free:
+            others = [
+                graph.pinned.get(each.variable)
+                or graph.capacities.get(each.name)
+                or graph.bounds(each.root or each)[1]
+                or 1
+                for each in vectorized
+                if each is not free[0]
+            ]
+            most = graph.bounds(free[0].root or free[0])[1] or self.tile_elements
+            graph.pin(free[0], min(max(self.tile_elements // math.prod(others), 1), most))
+
+
+def _search(graph: axis.Graph, target: tp.Target, choices: list[int]) -> tuple[Sizer, Fit]:
+    for room in choices:
+        sizer = Sizer(graph.copy(), target, room)
+        if fit := sizer.first():
+            return sizer, sizer.improved(fit)
+    raise sizer.problem.at(graph.op.location)
