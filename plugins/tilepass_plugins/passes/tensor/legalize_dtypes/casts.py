@@ -30,7 +30,7 @@ def legal_cast(op: tp.Operation, x: Term, target: tp.Target, ranges: Ranges) -> 
             return (x & 255).cast(U8).bitcast(goal)
         if x.dtype.size == 8 and goal is not I32:
             return x.cast(I32).cast(goal)
-    # Going through f32 rounds twice, but only numbers that f16 cannot hold, and as bf16 always does.
+    # By way of f32 it rounds twice: harmless for f16, and what NumPy does for bf16.
     stops = [t for t in (F16, F32, I16, I32) if fits(span, t) or (t is F32 and goal.is_float)]
     if not (route := _route(x.dtype, goal, stops, target)):
         return None

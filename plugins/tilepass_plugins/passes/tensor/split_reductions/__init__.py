@@ -1,0 +1,109 @@
+"""Spreads a long reduction with few results over all the cores."""
+
+from __future__ import annotations
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.dead_code import remove_dead_code
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.traits import Reduction
+from tilepass_plugins.passes.tensor.split_reductions.chunks import Split, plan_split
+
+_COPIED_OPERATIONS = 64
+
+
+@attrs.frozen
+class SplitReductions(tp.Pass):
+    """Reduces chunks of a long axis on all cores, and then their results.
+
+    Where that depends on run-time sizes, an `if` picks between the two forms.
+
+    Before:
+        %s = reduce_sum %x (axes=[0]) : f32[1]
+    After:
+        %c = reshape %x (shape=[48, 4096]) : f32[48, 4096]
+        %p = reduce_sum %c (axes=[1]) : f32[48, 1]
+        %r = reshape %p (shape=[48]) : f32[48]
+        %s = reduce_sum %r (axes=[0]) : f32[1]
+    """
+
+    name = "split-reductions"
+    requires = ("tensor", "legal")
+
+    least_elements: int = attrs.field(
+        default=1 << 15, metadata={"tune": (1 << 13, 1 << 15, 1 << 18)}
+    )
+    """What one core would have to read, before splitting pays for a second launch."""
+    rejoining: bool = False
+    """Also make a split form of the like of softmax over a run-time number of rows."""
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        entry, rewriter = module.entry, context.rewriter
+        body, facts = [op for op in entry.body if op.next], tp.function_facts(entry)
+        splits = {
+            op: split
+            for op in body
+            if (fold := op.definition.trait(Reduction)) and fold.combine
+            if not _is_left_to_scheduler(op) or self.rejoining
+            if (split := plan_split(op, context.target, facts, self.least_elements))
+        }
+        if not splits:
+            return
+        open_ = {op: split for op, split in splits.items() if split.condition != 1}
+        for op, split in splits.items():
+            if op not in open_:
+                _apply(op, split, context)
+        is_simple = all(not op.regions and op.definition is not tensor.matmul for op in body)
+        if open_ and is_simple and len(body) <= _COPIED_OPERATIONS and not entry.get("updates"):
+            # With all of it in each branch, the plain form fuses as it always did.
+            _in_two_forms([op for op in entry.body if op.next], open_, context)
+        else:
+            for op, split in open_.items():
+                if all(type(size) is int for size in op.result.shape):
+                    _in_two_forms([op], {op: split}, context)
+        remove_dead_code(entry, rewriter)
+
+
+def _is_left_to_scheduler(op: tp.Operation) -> bool:
+    """Whether a run-time number of results is spread back over the rows that they came from."""
+    if all(type(size) is int for size in op.result.shape):
+        return False
+    values, rank = [op.result], len(op.result.shape)
+    for value in values:
+        if len(values) > _COPIED_OPERATIONS or value.shape == op.operands[0].shape:
+            return True
+        values += [r for user in value.users for r in user.results if len(r.shape) <= rank]
+    return False
+
+
+def _apply(op: tp.Operation, split: Split, context: tp.Context) -> None:
+    when = "" if split.condition == 1 else f" if {sym.text(split.condition)}"
+    context.remark(
+        f"'{op.name}' runs as {split.parts} chunks of axis {split.axis}{when}", op.location
+    )
+    context.rewriter.replace(op, split.build(op, context.rewriter.before(op)))
+
+
+def _in_two_forms(
+    ops: list[tp.Operation], splits: dict[tp.Operation, Split], context: tp.Context
+) -> None:
+    """Puts consecutive `ops` in an `if`, with a copy in which the reductions are split."""
+    rewriter, inside = context.rewriter, set(ops)
+    results = [r for op in ops for r in op.results if not inside.issuperset(r.users)]
+    condition = sym.all_of(*(split.condition for split in splits.values()))
+    builder = rewriter.before(ops[0])
+    branch = builder.branch(condition, [result.type for result in results])
+    for result, chosen in zip(results, branch.results, strict=True):
+        for user in [user for user in result.users if user not in inside]:
+            rewriter.set_operands(user, [chosen if x is result else x for x in user.operands])
+    split_form, plain_form = builder.inside(branch, 0), builder.inside(branch, 1)
+    copies: dict[tp.Value, tp.Value] = {}
+    clones = {op: split_form.clone(op, copies) for op in ops}
+    split_form.do(tp.YIELD, *(copies[result] for result in results))
+    for op in ops:
+        plain_form.move(op)
+    plain_form.do(tp.YIELD, *results)
+    for op, split in splits.items():
+        _apply(clones[op], split, context)

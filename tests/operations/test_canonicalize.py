@@ -1,0 +1,110 @@
+"""What canonicalize folds, and what it must leave alone."""
+
+import numpy as np
+import pytest
+
+import tilepass as tp
+from tests.operations.programs import HEADER, names
+from tilepass_plugins.testing import check_passes
+
+F16, F32 = np.float16, np.float32
+TABLE = np.arange(12, dtype=F32).reshape(3, 4)
+CASES = [
+    ("f32[4, 6]", lambda x: -(-(x * 1 - 0)), []),
+    ("f32[4, 6]", lambda x: x + 0, ["add"]),
+    ("f32[4, 6]", lambda x: x * 0, ["mul"]),
+    ("i32[4, 6]", lambda x: x * 0 + (x << 0), []),
+    ("f32[4, 6]", lambda x: x / 3, ["mul"]),
+    ("f32[4, 6]", lambda x: np.floor(x / 3), ["div", "floor"]),
+    ("f32[4, 6]", lambda x: x / 1e-39, ["div"]),
+    ("f32[4, 6]", lambda x: np.power(x, 2), ["mul"]),
+    ("f32[4, 6]", lambda x: x * (1 / np.exp(x)), ["exp", "div"]),
+    ("f16[4, 6]", lambda x: x.astype(F32).astype(F16), []),
+    ("f32[4, 6]", lambda x: x.astype(F16).astype(F32), ["cast", "cast"]),
+    ("i8[4, 6]", lambda x: x.astype(np.int32).astype(F32), ["cast"]),
+    ("f32[4, 6]", lambda x: x.T.T.reshape(2, 12).reshape(24), ["reshape"]),
+    ("f32[9, 6]", lambda x: x[1::2][::-1][1:3], ["view"]),
+    ("f32[3, 4]", lambda x: x + np.exp(tp.full((3, 4), 2.0)), ["add"]),
+    ("f32[1, 4]", lambda x: np.exp(np.broadcast_to(x, (3, 4))), ["exp", "broadcast"]),
+    ("f32[6, 4]", lambda x: x + tp.arange(9)[2:8, None].astype(F32), ["iota", "add"]),
+    ("f32[4, 4]", lambda x: (x @ x + x[0]).astype(F16), ["view", "reshape", "matmul"]),
+    ("f32[4, 4]", lambda x: x @ x + x[:, :1], ["matmul", "view", "add"]),
+    ("f16[4, 4]", lambda x: x.astype(F32) @ x.astype(F32).T, ["transpose", "matmul"]),
+]
+
+
+@pytest.mark.parametrize(("type", "function", "left"), CASES)
+def test_expressions(type, function, left):
+    def wrapper(x):
+        return function(x)
+
+    with np.errstate(all="ignore"):
+        assert names(check_passes(tp.kernel(wrapper, x=type), ["canonicalize"])) == left
+
+
+def test_constant_arrays_fold():
+    @tp.kernel(x="f32[4, 3]")
+    def kernel(x):
+        return x + (tp.zeros((3, 4)) + TABLE).T
+
+    module = check_passes(kernel, ["canonicalize", "dce"])
+    assert names(module) == ["constant", "add"] and len(module.constants) == 1
+
+
+def test_decided_control_flow():
+    text = """func @f(%x: f32[4]) (sizes=[n]) {
+      require (condition=1, message="never")
+      %a = if (condition=0) : f32[4] {
+        yield %x
+      } {
+        %e = exp %x : f32[4]
+        yield %e
+      }
+      %b = loop %a (index=i, start=n, stop=n, step=1) : f32[4] { |%c: f32[4]|
+        %d = neg %c : f32[4]
+        yield %d
+      }
+      %w = assemble %x, %b (offsets=[[0]]) : f32[4]
+      %p, %q = loop %w, %x (index=j, start=0, stop=n, step=1) : f32[4], f32[4] { |%r: f32[4], %s: f32[4]|
+        %t = mul %r, %s : f32[4]
+        yield %t, %s
+      }
+      return %p, %q
+    }"""
+    module = check_passes(HEADER + text, ["canonicalize"], at={"n": 2})
+    assert names(module) == ["exp", "loop", "mul"]
+    assert [len(op.operands) for op in module.walk() if op.regions] == [1]
+
+
+LOOP = """func @f(%x: f32[n], %y: f32[4]) (sizes=[n]) {{
+  %r = loop %y (index=i, start=0, stop={stop}, step=4) : f32[4] {{ |%c: f32[4]|
+    %e = exp %y : f32[4]
+    %v = view %x (offset=[0], shape=[4]) : f32[4]
+    %m = mul %v, %e : f32[4]
+    %a = add %c, %m : f32[4]
+    yield %a
+  }}
+  return %r
+}}"""
+
+
+def test_what_may_fail_stays_in_a_loop_that_may_not_run():
+    module = check_passes(HEADER + LOOP.format(stop="n"), ["canonicalize"], at={"n": 0})
+    assert names(module) == ["exp", "loop", "view", "mul", "add"]
+
+
+def test_all_invariants_leave_a_loop_that_runs():
+    module = check_passes(HEADER + LOOP.format(stop=8), ["canonicalize"], at={"n": 5})
+    assert names(module) == ["exp", "view", "mul", "loop", "add"]
+
+
+def test_a_view_out_of_range_is_still_an_error():
+    text = """func @f(%x: f32[8]) (sizes=[n]) {
+      %a = view %x (offset=[0], shape=[4]) : f32[4]
+      %b = view %a (offset=[n], shape=[1]) : f32[1]
+      return %b
+    }"""
+    session = tp.Session({}, passes=["canonicalize"])
+    run = session.compile(session.parse(HEADER + text), {"n": 5}, engine="reference")
+    with pytest.raises(tp.Error, match="out of range"):
+        run(np.zeros(8, F32))
