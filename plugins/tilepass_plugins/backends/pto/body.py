@@ -155,8 +155,9 @@ class Body:
 
 def _spell(spelling: str, parts: list[str]) -> str:
     if spelling in ("//", "%"):
-        divisor = parts[1] if parts[1].isdigit() else f"nonzero({parts[1]})"
-        return f"floor_{'div' if spelling == '//' else 'mod'}({parts[0]}, {divisor})"
+        dividend, divisor = map(_bare, parts)
+        divisor = divisor if divisor.isdigit() else f"nonzero({divisor})"
+        return f"floor_{'div' if spelling == '//' else 'mod'}({dividend}, {divisor})"
     if spelling in ("min", "max"):
         return reduce(lambda a, b: f"{spelling}({a}, {b})", parts)
     if spelling == "select":

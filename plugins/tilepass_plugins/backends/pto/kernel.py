@@ -9,7 +9,7 @@ import attrs
 import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.backends.pto.body import Body, declaration
-from tilepass_plugins.backends.pto.names import TYPES, comment, literal, place, string
+from tilepass_plugins.backends.pto.names import TYPES, comment, literal, message, place
 from tilepass_plugins.backends.pto.operands import Operands, template_of
 from tilepass_plugins.dialects import gm, machine, tile
 
@@ -153,7 +153,8 @@ class _Writer:
 
     def _flag(self, op: tp.Operation) -> None:
         number = self.body.size(op["id"], "id")
-        event = f"EVENT_ID{number}" if op["id"] in range(8) else f"event_t({number})"
+        # Some builds of the library name only the first four.
+        event = f"EVENT_ID{number}" if op["id"] in range(4) else f"event_t({number})"
         self.body.line(f"{op.name}(PIPE_{op['source']}, PIPE_{op['to']}, {event});")
 
     def _barrier(self, op: tp.Operation) -> None:
@@ -191,13 +192,11 @@ class _Writer:
 
     def _guard(self, op: tp.Operation) -> None:
         shape = next(value.shape for value in op.operands if value.buffer.space == gm.GM)
-        slots = f"[{', '.join(['%lld'] * len(shape))}]"
-        text = f"a box of {slots} at {slots} is out of range of {slots}"
-        if here := place(op.location):
-            text = f"{here.replace('%', '%%')}: {text}"
-        values = self.body.sizes((*op["extent"], *op["offset"], *shape))
-        self.body.line(f"TILEPASS_GUARD({self.body.size(op['guard'], 'test')},")
-        self.body.line(f"               {string(text)}, {values or 0});")
+        box = ", ".join(
+            f"{{{self.body.sizes(part)}}}" for part in (op["offset"], op["extent"], shape)
+        )
+        condition = self.body.size(op["guard"], "test")
+        self.body.line(f"TILEPASS_GUARD({condition}, {message('', op.location)}, {box});")
 
     def _attribute(self, op: tp.Operation, instruction: tile.Instruction, key: str) -> str:
         value = op[key]

@@ -17,10 +17,13 @@
 #endif
 #include "tilepass_sizes.hpp"
 
-// Tests an access that the compiler could not prove legal.
-#if defined(TILEPASS_DEBUG)
-#define TILEPASS_GUARD(condition, format, ...) \
-  if (!(condition)) tilepass::report(format, __VA_ARGS__)
+// Tests an access that the compiler could not prove legal: (condition, place, offset, extent, shape).
+#if defined(TILEPASS_DEBUG) && defined(PTO_HOST)
+#define TILEPASS_GUARD(condition, ...) \
+  if (!(condition)) pto::host::fail_out_of_range(__VA_ARGS__)
+#elif defined(TILEPASS_DEBUG)
+#define TILEPASS_GUARD(condition, place, ...) \
+  if (!(condition)) TILEPASS_FAIL("%sout of range", place)
 #else
 #define TILEPASS_GUARD(...)
 #endif
@@ -47,10 +50,6 @@ namespace tilepass {
 using namespace pto;
 
 constexpr float kInfinity = __builtin_inff(), kNaN = __builtin_nanf("");
-
-template <class... Sizes> TILEPASS_FUNCTION void report(const char* format, Sizes... sizes) {
-  TILEPASS_FAIL(format, (long long)sizes...);
-}
 
 // A tile's type fixes its capacity, R x C. Valid extents that are DYNAMIC are given when it is made.
 #define TILEPASS_TILE template <class T, int R, int C, int ValidRows = R, int ValidCols = C> using

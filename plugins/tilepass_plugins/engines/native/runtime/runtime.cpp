@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <new>
+#include <string>
 #include <vector>
 
 #include "pool.hpp"
@@ -195,6 +196,15 @@ void fail(const char* format, ...) {
   std::vsnprintf(fault.message, sizeof fault.message, format, arguments);
   va_end(arguments);
   throw fault;
+}
+
+void fail_out_of_range(const char* place, Sizes offset, Sizes extent, Sizes shape) {
+  const auto text = [](Sizes sizes) {
+    std::string list;
+    for (int64_t size : sizes) list += (list.empty() ? "" : ", ") + std::to_string(size);
+    return list;
+  };
+  fail("%sa box of [%s] at [%s] is out of range of [%s]", place, text(extent).c_str(), text(offset).c_str(), text(shape).c_str());
 }
 
 }  // namespace pto::host

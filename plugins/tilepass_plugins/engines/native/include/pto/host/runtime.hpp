@@ -2,6 +2,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
 namespace pto::host {
 
@@ -39,5 +40,8 @@ void synchronize();
 void await_signal(int id);
 
 [[noreturn, gnu::cold, gnu::format(printf, 1, 2)]] void fail(const char* format, ...);
+
+using Sizes = std::initializer_list<int64_t>;
+[[noreturn, gnu::cold]] void fail_out_of_range(const char* place, Sizes offset, Sizes extent, Sizes shape);
 
 }  // namespace pto::host
