@@ -128,15 +128,11 @@ def astype(trace: Trace, a: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     return result
 
 
-def _scalar(dtype: Any, trace: Trace, x: Any) -> Any:
+def scalar(trace: Trace, dtype: Any, x: Any) -> Any:
+    """A call such as `np.float32(n)`."""
     if isinstance(x, Int) and dtype is np.int64:
         return Int(trace, x.size, dtype)
     return computed(trace, astype(trace, x, dtype).read(), x)
-
-
-def scalar_type(dtype: Any) -> Any:
-    """The translation of a call such as `np.float32(n)`."""
-    return partial(_scalar, dtype)
 
 
 @translates("copy")

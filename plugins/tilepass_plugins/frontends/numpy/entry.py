@@ -10,7 +10,6 @@ import numpy as np
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.frontends.numpy.helpers import remove_unused
 from tilepass_plugins.frontends.numpy.operands import value_of
 from tilepass_plugins.frontends.numpy.runtime import Runtime
 from tilepass_plugins.frontends.numpy.sources import users_code
@@ -100,5 +99,5 @@ def translate_kernel(kernel: tp.Kernel, fixed: Mapping[str, int]) -> tp.Module:
         updates=updates or None,
         returns_tuple=isinstance(returned, tuple | list) or None,
     )
-    remove_unused(trace.rewriter)
+    runtime.helpers.remove_unused()
     return trace.module

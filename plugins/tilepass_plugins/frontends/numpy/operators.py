@@ -59,6 +59,14 @@ def is_python_number(x: Any) -> bool:
     return (x.type if isinstance(x, Int) else type(x)) in (bool, int, float)
 
 
+def _equal(trace: Trace, a: sym.Size, b: sym.Size) -> sym.Size:
+    """At an end of a range, `==` is `<=`, from whose failure something can be learnt."""
+    for low, high in (a, b), (b, a):
+        if trace.at_most(low, high):
+            return sym.less_equal(high, low)
+    return sym.equal(a, b)
+
+
 def _exact(trace: Trace, ufunc: Any, inputs: Sequence[Any]) -> Any:
     """An operator on integers as a size again, where it is one."""
     sizes = [size_of(x) for x in inputs]
@@ -71,6 +79,9 @@ def _exact(trace: Trace, ufunc: Any, inputs: Sequence[Any]) -> Any:
         size, type_ = _ON_TRUTHS[ufunc](*sizes), bool
     elif not types <= {bool, int, np.int64}:
         return None
+    elif ufunc in (np.equal, np.not_equal):
+        size, type_ = _equal(trace, *sizes), bool
+        size = size if ufunc is np.equal else sym.logical_not(size)
     elif ufunc in ON_SIZES:
         size = ON_SIZES[ufunc](*sizes)
         type_ = bool if ufunc in _COMPARISONS.values() else type_
@@ -102,7 +113,10 @@ def _operate(trace: Trace, ufunc: Any, *inputs: Any) -> Any:
     dtype = None
     if ufunc is np.power and is_integer(inputs[1]) and trace.at_most(size_of(inputs[1]), -1):
         dtype = np.float64
-    elif ufunc not in (*_ON_TRUTHS, *_COMPARISONS.values()) and operands.promoted(*inputs) == bool:
+    elif (
+        ufunc not in (*_ON_TRUTHS, *_COMPARISONS.values())
+        and operands.promoted(*inputs).kind == "b"
+    ):
         dtype = np.int64
     result = elementwise(trace, ufunc, inputs, dtype)
     if ufunc is np.divide and all(map(is_integer, inputs)):

@@ -38,6 +38,8 @@ class Storage:
 
     value: tp.Value
     region: Region
+    born: int
+    """The module's version when it was made."""
     dense: bool = True
     """NumPy is known to lay it out in row-major order."""
     defined: sym.Size = 1
@@ -85,6 +87,7 @@ class Region:
     """What they hold at its end."""
     written: dict[Storage, tp.Location | None] = attrs.field(factory=dict)
     required: set[sym.Size] = attrs.field(factory=set)
+    """Conditions that are known to hold in it."""
 
     def outwards(self) -> Iterator[Region]:
         region: Region | None = self
@@ -119,6 +122,8 @@ class Trace:
         self.place = place
         self.unbound: dict[str, str] = {}
         """Why each variable that control flow left without a value has none."""
+        self.oldest_written = 0
+        """The least `born` among the storages that the present helper has written."""
         self._top = sys._getframe(1)
         self._is_users: dict[str, bool] = {}
         self._locations: dict[tuple[str, int], tp.Location] = {}
@@ -166,6 +171,10 @@ class Trace:
         """Whether `condition` holds here; None if that depends on the run."""
         if isinstance(condition := self.simplify(condition), int):
             return bool(condition)
+        opposite = sym.logical_not(condition)
+        for region in self.region.outwards():
+            if condition in region.required or opposite in region.required:
+                return condition in region.required
         return True if self.at_most(1, condition) else False if self._never(condition) else None
 
     def _never(self, condition: sym.Size) -> bool:
@@ -173,7 +182,7 @@ class Trace:
 
     def require(self, condition: sym.Size, message: str, hint: str | None = None) -> None:
         """Refuse the kernel if `condition` is bound to fail, and check it at run time if it may."""
-        if any(condition in region.required for region in self.region.outwards()):
+        if condition == 1 or any(condition in r.required for r in self.region.outwards()):
             return
         if (known := self.decide(condition)) is None and not self._fails_at_an_end(condition):
             self.b.do(tensor.require, condition=self.simplify(condition), message=message)
@@ -204,6 +213,7 @@ class Trace:
     def store(self, storage: Storage, value: tp.Value) -> None:
         self.load(storage)
         storage.value = value
+        self.oldest_written = min(self.oldest_written, storage.born)
         if self.region.parent is None and not storage.aliases:
             return
         place = self.here()

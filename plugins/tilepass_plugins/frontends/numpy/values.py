@@ -188,15 +188,12 @@ class Tensor(Traced):
         value = base = self.trace.load(self.storage)
         if not self.steps:
             return value
-        if (
-            self._read is None
-            or self._read[0] is not base
-            or self._read[1] is not self.trace.region
-        ):
+        seen = self._read
+        if not seen or seen[0] is not base or seen[1] not in self.trace.region.outwards():
             for step in self.steps:
                 value = step.read(self.trace.b, value)
-            self._read = base, self.trace.region, value
-        return self._read[2]
+            self._read = seen = base, self.trace.region, value
+        return seen[2]
 
     def write(self, new: tp.Value) -> None:
         """Replace what it holds with a value of its type."""
@@ -302,7 +299,8 @@ def fresh(trace: Trace, value: tp.Value, dense: bool = True, kind: Kind = Kind.A
     """A new array that holds `value`."""
     if len(value.shape) > tp.limits.RANK:
         raise tp.Error(f"rank {len(value.shape)} is above the limit of {tp.limits.RANK}")
-    return Tensor(trace, Storage(value, trace.region, dense or len(value.shape) < 2), kind)
+    storage = Storage(value, trace.region, trace.module.version, dense or len(value.shape) < 2)
+    return Tensor(trace, storage, kind)
 
 
 def computed(trace: Trace, value: tp.Value, *sources: Any) -> Tensor:

@@ -1,0 +1,262 @@
+"""Rewrites a function so that what Python cannot overload goes through a `Runtime`.
+
+    for i in span: ...   =>   for i in runtime.loop(span, variables, site): ...
+    if test: A           =>   turns = runtime.branch(test, variables, site)
+    else: B                   if next(turns): A
+                              if next(turns): B
+                              next(turns)
+
+`variables` is a lambda that names them, so its closure lets the runtime read and set each one.
+Python still runs the code, with its own scopes and line numbers.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import inspect
+import linecache
+import tokenize
+from types import CodeType
+from typing import Any
+
+from tilepass_plugins.frontends.numpy import syntax
+from tilepass_plugins.frontends.numpy.syntax import RESULT, Names, Straightener
+
+RUNTIME = "_tp_runtime"
+_NOTHING: Names = frozenset()
+_OPERATORS = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
+
+
+def rewritten(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
+    """The new code of a function, with `RUNTIME` free in it. None if its source is not at hand."""
+    if (definition := _definition(code, namespace)) is None:
+        return None
+    # Test runners compile asserts in their own way.
+    if not any(isinstance(node, ast.Assert) for node in ast.walk(definition)):
+        if _outline(_compiled(definition, code)) != _outline(code):
+            return None  # The file has changed since.
+    return _compiled(_Rewriter().visit(definition), code)
+
+
+def _definition(code: CodeType, namespace: dict[str, Any]) -> ast.FunctionDef | None:
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
+    if not lines or code.co_name == "<lambda>":
+        return None
+    indented = lines[0][0].isspace()
+    try:
+        text = "\n" * (code.co_firstlineno - 1 - indented) + "if 1:\n" * indented
+        node = ast.parse(text + "".join(inspect.getblock(lines))).body[0]
+    except (SyntaxError, tokenize.TokenError, IndexError):
+        return None
+    node = node.body[0] if isinstance(node, ast.If) else node
+    if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
+        return None
+    node.name, node.decorator_list, node.returns = "_tp_function", [], None
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    return node
+
+
+def _compiled(definition: ast.FunctionDef, original: CodeType) -> CodeType:
+    """Compile it inside a function that supplies the same free variables."""
+    module: Any = ast.parse(f"def outer({', '.join((RUNTIME, *original.co_freevars))}): pass")
+    module.body[0].body = [definition]
+    flags = original.co_flags & __future__.annotations.compiler_flag
+    code = compile(ast.fix_missing_locations(module), original.co_filename, "exec", flags, True)
+    for _ in range(2):
+        code = [value for value in code.co_consts if isinstance(value, CodeType)][-1]
+    return code.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+
+
+def _outline(code: CodeType) -> Any:
+    """What the same source gives wherever it is compiled."""
+    constants = [_outline(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    steps = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    return code.co_names, code.co_varnames, constants, [s for s in steps if s[0] in _OPERATORS]
+
+
+def _load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _call(method: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(_load(RUNTIME), method, ast.Load()), list(arguments), [])
+
+
+def _thunk(node: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
+def _can_delay(*nodes: ast.expr) -> bool:
+    """Whether these mean the same inside a lambda."""
+    return not any(
+        isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await)
+        or (isinstance(node, ast.Name) and node.id == "super")
+        for node in syntax.in_scope(nodes)
+    )
+
+
+def _at(new: Any, old: ast.AST) -> Any:
+    """`new`, on the first line of `old`: Python reports a call at the last line of its callee."""
+    new.lineno = new.end_lineno = old.lineno  # type: ignore[attr-defined]
+    new.col_offset = new.end_col_offset = 0
+    return new
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Statements are rewritten from the last to the first, which gives what is live after each."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if (straighten := Straightener(ast.Return)).needed(node.body):
+            start, end = ast.parse(f"{RESULT} = None\nreturn {RESULT}").body
+            for added in (*ast.walk(start), *ast.walk(end)):
+                _at(added, node)
+            node.body = [start, *straighten(node.body), end]
+        node.body = self._block(node.body, _NOTHING, syntax.captured(node.body))
+        return node
+
+    def visit_ClassDef(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef
+
+    def _block(self, block: list[ast.stmt], live: Names, always: Names) -> list[ast.stmt]:
+        first = next((at for at, node in enumerate(block) if _blocks(node)), len(block))
+        done: list[ast.stmt] = []
+        for at, node in reversed(list(enumerate(block))):
+            before = syntax.live_before([node], live) if at > first else live
+            made = self._statement(node, live, always)
+            done += [new if hasattr(new, "lineno") else _at(new, node) for new in made[::-1]]
+            live = before
+        return done[::-1]
+
+    def _statement(self, node: ast.stmt, live: Names, always: Names) -> list[ast.stmt]:
+        if isinstance(node, ast.If):
+            return self._if(node, live, always)
+        if isinstance(node, ast.For):
+            return [self._for(node, live, always)]
+        if not (blocks := _blocks(node)):
+            return [self.visit(node)]
+        always |= live | syntax.reads([node])  # Control may jump about in it.
+        done = [self._block(getattr(owner, field), live, always) for owner, field in blocks]
+        for owner, field in blocks:
+            setattr(owner, field, [])
+        if not isinstance(node, ast.Match):  # Its patterns must stay as they are.
+            self.generic_visit(node)
+        for (owner, field), block in zip(blocks, done, strict=True):
+            if isinstance(owner, ast.ExceptHandler):
+                block.insert(0, _at(ast.Expr(_call("caught")), owner))
+            setattr(owner, field, block)
+        return [node]
+
+    def _site(self, parts: list[Any], live: Names, exposed: Names, jumps: list[str]) -> list[Any]:
+        """The arguments that tell the runtime about a statement's variables."""
+        assigned = syntax.assigned(parts)
+        mentioned = [_load(name) for name in sorted(assigned | syntax.reads(parts))]
+        sets = (
+            assigned,
+            syntax.assigned(parts, augmented=False),
+            assigned & live,
+            assigned & exposed,
+        )
+        site: Any = (*(tuple(sorted(names)) for names in sets), next(iter(jumps), ""))
+        return [_thunk(ast.Tuple(list(mentioned), ast.Load())), ast.Constant(site)]
+
+    def _if(self, node: ast.If, live: Names, always: Names) -> list[ast.stmt]:
+        for fails, block, other in (True, node.body, node.orelse), (False, node.orelse, node.body):
+            if len(block) == 1 and isinstance(block[0], ast.Raise) and block[0].exc:
+                test = self.visit(node.test if fails else ast.UnaryOp(ast.Not(), node.test))
+                guard = ast.If(_call("fails", test, _thunk(block[0].exc)), block, [])
+                return [guard, *self._block(other, live, always)]
+        parts, name = node.body + node.orelse, f"_tp_turns{self.count}"
+        self.count += 1
+        site = self._site(parts, live | always, _NOTHING, syntax.jumps(parts))
+        start = _call("branch", self.visit(node.test), *site)
+        turns = [
+            ast.Call(ast.Attribute(_load(name), "__next__", ast.Load()), [], []) for _ in "123"
+        ]
+        return [
+            ast.Assign([ast.Name(name, ast.Store())], start),
+            ast.If(turns[0], self._block(node.body, live, always), []),
+            ast.If(turns[1], self._block(node.orelse, live, always) or [ast.Pass()], []),
+            ast.Expr(turns[2]),
+        ]
+
+    def _for(self, node: ast.For, live: Names, always: Names) -> ast.stmt:
+        if (straighten := Straightener(ast.Continue)).needed(node.body):
+            node.body = straighten(node.body)
+        exposed, jumps = syntax.exposed(node), syntax.jumps(node.body)
+        around = live | exposed | syntax.reads(node.orelse)
+        escapes = [jump for jump in jumps if jump != "continue"]
+        site = self._site([node.target, *node.body], around | always, exposed, escapes)
+        site.append(ast.Constant(getattr(node.target, "id", "i")))
+        node.iter = _at(_call("loop", self.visit(node.iter), *site), node)
+        node.body = self._block(node.body, around, always | around if jumps else always)
+        node.orelse = self._block(node.orelse, live, always)
+        return node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        error = ast.Call(
+            _load("AssertionError"), [node.msg or ast.Constant(ast.unparse(node.test))], []
+        )
+        test = _call("fails", _call("negate", self.visit(node.test)), _thunk(error))
+        return ast.If(test, [ast.Raise(error)], [])
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        return ast.Return(_call("result", self.visit(node.value))) if node.value else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.func = _at(_call("callee", node.func), node)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        return ast.copy_location(_call("item", node.value, node.slice), node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _call("negate", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        if not _can_delay(node.body, node.orelse):
+            return node
+        return _at(_call("choose", node.test, _thunk(node.body), _thunk(node.orelse)), node)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        if not _can_delay(*node.values[1:]):
+            return node
+        result = node.values[-1]
+        for value in node.values[-2::-1]:
+            result = _call(
+                "both" if isinstance(node.op, ast.And) else "either", value, _thunk(result)
+            )
+        return _at(result, node)  # type: ignore[no-any-return]
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        names = [ast.Constant(type(operator).__name__) for operator in node.ops]
+        first, *later = node.comparators
+        if not _can_delay(*later):
+            return node
+        links = [
+            part for name, x in zip(names[1:], later, strict=True) for part in (name, _thunk(x))
+        ]
+        return _at(_call("compare", node.left, names[0], first, *links), node)  # type: ignore[no-any-return]
+
+
+def _blocks(node: ast.stmt) -> list[tuple[Any, str]]:
+    """Where a compound statement keeps its blocks."""
+    if isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)) or not hasattr(node, "body"):
+        return [(case, "body") for case in getattr(node, "cases", ())]
+    fields = [(node, field) for field in ("body", "orelse", "finalbody") if hasattr(node, field)]
+    return [*fields, *((handler, "body") for handler in getattr(node, "handlers", ()))]
