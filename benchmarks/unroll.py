@@ -56,11 +56,11 @@ def main(counts):
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         slowest = sorted(seconds, key=seconds.get, reverse=True)[:4]
         print(
-            f"{tiles:7,} {operations:11,} {seconds['loop-unroll']:7.2f} {sum(seconds.values()):7.2f}",
-            f"{peak:8,} ",
+            f"{tiles:7,} {operations:11,} {seconds['loop-unroll']:7.2f}",
+            f"{sum(seconds.values()):7.2f} {peak:8,} ",
             ", ".join(f"{name} {seconds[name]:.2f}" for name in slowest),
         )
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or [1_000, 10_000, 14_300])
+    main([int(count) for count in sys.argv[1:]] or [1_000, 10_000, 16_700])

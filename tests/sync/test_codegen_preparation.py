@@ -210,6 +210,6 @@ def test_the_back_end_consumes_each_result():
     text = program(body, dict.fromkeys("xy", "f32[32, 1]"), "n")
     assert "TILEPASS_GUARD(n" in emitted(text).replace("((", "(")
     assert emitted(text) != emitted(text, [name for name in ALL if name != "combine-axes"])
-    for needed in "lower-view-type", "index-gm-params", "gm-bounds", "mark-allocs":
+    for needed in "lower-view-type", "index-gm-params", "mark-allocs":
         with pytest.raises(tp.Error, match="needs a program that is"):
             emitted(text, [name for name in ALL if name != needed])

@@ -42,7 +42,8 @@ def copy(name, row=0):
          f"store %y{WHOLE}, %a\n}}", True),
         (f"for i in 0; n; 1 {{\n{copy('b')}if i == 0 {{\n{copy('a')}}} {{\n}}\n}}\n"
          f"store %y{WHOLE}, %a", True),
-        (f'on_core (core="cube") {{\n{copy("a")}}}\non_core (core="vector") {{\n{copy("b")}}}', True),
+        (f'on_core (core="cube") {{\n{copy("a")}}}\non_core (core="vector") {{\n{copy("b")}}}',
+         True),
     ],
     ids=["in turn", "one instruction", "fresh each trip", "carried", "branches", "first trip only",
          "read after the loop", "two cores"],

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import TypeAlias
 
 import tilepass as tp
 from tilepass_plugins.dialects import gm, shmem, tensor, tile
 
-_COPIES_IN = ("gm.load", "tile.load")
+Values: TypeAlias = tuple[tp.Value, ...]
 
 
 def boundaries(function: tp.Function) -> set[tp.Value]:
@@ -15,24 +15,22 @@ def boundaries(function: tp.Function) -> set[tp.Value]:
 
     The task of an operation is its attribute `task`; having none is a task like any other.
     """
-    producers: dict[tp.Value, list[tp.Operation]] = {}
-    consumers: dict[tp.Value, list[tp.Operation]] = {}
+    task_of: dict[tp.Value, object] = {}  # That of the first operation to make or read it.
+    made: set[tp.Value] = set()
     linked: dict[tp.Value, list[tp.Value]] = {}
     found = set(function.body.yielded)
     for op in function.walk():
         inputs, outputs = ports(op)
-        for value in inputs:
-            consumers.setdefault(value, []).append(op)
-        for value in outputs:
-            producers.setdefault(value, []).append(op)
+        task = op.attributes.get("task")
+        made.update(outputs)
+        for value in inputs + outputs:
+            if task_of.setdefault(value, task) != task:
+                found.add(value)
         if op.definition is tensor.reshape:
             linked.setdefault(inputs[0], []).append(outputs[0])
             linked.setdefault(outputs[0], []).append(inputs[0])
         found.update(_by_operation(op, inputs, outputs))
-    for value, readers in consumers.items():
-        writers = producers.get(value)
-        if not writers or len({op.attributes.get("task") for op in writers + readers}) > 1:
-            found.add(value)
+    found.update(task_of.keys() - made)
     waiting = [value for value in linked if value in found]
     while waiting:
         for value in linked[waiting.pop()]:
@@ -42,7 +40,7 @@ def boundaries(function: tp.Function) -> set[tp.Value]:
     return found
 
 
-def ports(op: tp.Operation) -> tuple[tuple[tp.Value, ...], tuple[tp.Value, ...]]:
+def ports(op: tp.Operation) -> tuple[Values, Values]:
     """What `op` reads, and what it makes or writes."""
     if op.definition is tile.view:
         return (), ()
@@ -68,19 +66,17 @@ def _in_gm(value: tp.Value) -> bool:
     return value.producer is not None and value.producer.get("space") == gm.GM
 
 
-def _by_operation(
-    op: tp.Operation, inputs: tuple[tp.Value, ...], outputs: tuple[tp.Value, ...]
-) -> Iterator[tp.Value]:
-    if op.name in _COPIES_IN:
-        yield inputs[0]
-    elif op.name in ("gm.store", "tile.store"):
-        if "in_place" not in op.attributes:
-            yield outputs[0]
-    elif op.definition is tensor.assemble:
-        if _in_gm(outputs[0]):
-            yield from (*inputs[1:], *outputs)
-    elif op.definition is tensor.reshape:
-        if _in_gm(inputs[0]) and _in_gm(outputs[0]):
-            yield outputs[0]
-    elif (is_copy_out := shmem.is_copy_out(op)) is not None:
-        yield from outputs[:1] if is_copy_out else inputs[1:2]
+def _by_operation(op: tp.Operation, inputs: Values, outputs: Values) -> Values:
+    """What the kind of an operation makes a boundary."""
+    definition = op.definition
+    if definition is gm.load or definition is tile.load:
+        return inputs[:1]
+    if definition is gm.store or definition is tile.store:
+        return () if "in_place" in op.attributes else outputs[:1]
+    if definition is tensor.assemble:
+        return inputs[1:] + outputs if _in_gm(outputs[0]) else ()
+    if definition is tensor.reshape:
+        return outputs if _in_gm(inputs[0]) and _in_gm(outputs[0]) else ()
+    if (is_copy_out := shmem.is_copy_out(op)) is None:
+        return ()
+    return outputs[:1] if is_copy_out else inputs[1:2]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import tilepass as tp
 from tilepass import sym
 from tilepass.sym import Size
 
 Key = TypeVar("Key", bound=Hashable)
+_FEW = 4  # So few boxes are quicker to scan than to file.
 
 
 class Box(NamedTuple):
@@ -68,36 +69,32 @@ class BoxIndex(Generic[Key]):
     under the cell of its first element. Along an axis where it is symbolic, there is one cell.
     """
 
-    _FEW = 8  # So few are quicker to scan than to file.
-
     def __init__(self) -> None:
         self.boxes: dict[Key, Box] = {}
-        self._unfiled: dict[Key, None] = {}
         self._grids: dict[Box, dict[tuple[int, ...], dict[Key, None]]] = {}
         self._filed: dict[Key, tuple[Box, tuple[int, ...]]] = {}
 
     def add(self, key: Key, box: Box) -> None:
         self.discard(key)
         self.boxes[key] = box
-        if len(self._unfiled) < self._FEW:
-            self._unfiled[key] = None
-            return
-        sides = tuple(
-            [
-                1 << max(size - 1, 0).bit_length() if type(at) is int and type(size) is int else 0
-                for at, size in zip(box.offset, box.extent, strict=True)
-            ]
-        )
-        grid = Box((), sides, box.raw, box.element_bytes)
-        cell = tuple([side and at // side for at, side in zip(box.offset, sides, strict=True)])
+        if self._filed:
+            self._file(key, box)
+        elif len(self.boxes) > _FEW:
+            for each in self.boxes.items():
+                self._file(*each)
+
+    def _file(self, key: Key, box: Box) -> None:
+        sides, corner = [], []
+        for at, size in zip(box.offset, box.extent, strict=True):
+            is_static = type(at) is int and type(size) is int
+            sides.append(1 << (size - 1).bit_length() if is_static else 0)
+            corner.append(at // sides[-1] if is_static else 0)
+        grid, cell = self._filed[key] = Box((), tuple(sides), *box[2:]), tuple(corner)
         self._grids.setdefault(grid, {}).setdefault(cell, {})[key] = None
-        self._filed[key] = grid, cell
 
     def discard(self, key: Key) -> None:
-        if self.boxes.pop(key, None) is None:
-            return
+        self.boxes.pop(key, None)
         if key not in self._filed:
-            del self._unfiled[key]
             return
         grid, cell = self._filed.pop(key)
         cells = self._grids[grid]
@@ -109,23 +106,28 @@ class BoxIndex(Generic[Key]):
 
     def meeting(self, box: Box, facts: sym.Facts) -> Iterator[Key]:
         """The keys of the boxes that may meet `box`."""
-        near = itertools.chain(self._unfiled, self._near(box)) if self._grids else self._unfiled
-        return (key for key in near if may_meet(self.boxes[key], box, facts))
+        for key in self._near(box) if self._filed else self.boxes:
+            if may_meet(self.boxes[key], box, facts):
+                yield key
 
     def _near(self, box: Box) -> Iterator[Key]:
         for grid, cells in self._grids.items():
-            searched: Any = cells
-            axes = list(zip(box.offset, box.extent, grid.extent, strict=False))
-            if grid.is_aligned_with(box) and all(
-                type(at) is int and type(size) is int for at, size, side in axes if side
-            ):
-                spans = [
-                    range((at - side + 1) // side, (at + size - 1) // side + 1)
-                    if side
-                    else range(1)
-                    for at, size, side in axes
-                ]
-                if math.prod(map(len, spans)) < len(cells):
-                    searched = itertools.product(*spans)
-            for cell in searched:
+            spans = _spans(box, grid)
+            is_narrow = spans is not None and math.prod(map(len, spans)) < len(cells)
+            for cell in itertools.product(*spans) if spans is not None and is_narrow else cells:
                 yield from cells.get(cell, ())
+
+
+def _spans(box: Box, grid: Box) -> list[range] | None:
+    """Along each axis, the cells whose boxes can reach `box`; None if that is not known."""
+    if not grid.is_aligned_with(box):
+        return None
+    spans = []
+    for at, size, side in zip(box.offset, box.extent, grid.extent, strict=True):
+        if not side:
+            spans.append(range(1))
+        elif type(at) is int and type(size) is int:
+            spans.append(range((at - side + 1) // side, (at + size - 1) // side + 1))
+        else:
+            return None
+    return spans

@@ -54,6 +54,8 @@ class EstimateCores(tp.Pass):
 
 
 def _typical(size: sym.Size) -> int:
+    if isinstance(size, int):
+        return size
     try:
         return max(sym.evaluate(size, defaultdict(lambda: _TYPICAL_SIZE)), 1)
     except tp.Error:  # It divides by a difference.

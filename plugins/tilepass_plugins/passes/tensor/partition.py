@@ -53,11 +53,9 @@ class Partition(tp.Pass):
         for block in blocks:
             ops = list(block)
             blocks += [region for op in ops for region in op.regions]
-            ids = {
-                op: number
-                for task, number in zip(_Fusion(self, ops).tasks(), numbers, strict=False)
-                for op in task
-            }
+            ids: dict[tp.Operation, int] = {}
+            for task in _Fusion(self, ops).tasks():
+                ids.update(dict.fromkeys(task, next(numbers)))
             for op in ops:
                 if op.attributes.get("task") != ids.get(op):
                     context.rewriter.set_attributes(op, task=ids.get(op))
@@ -106,9 +104,9 @@ class _Fusion:
             for position, value in enumerate(reads(op)):
                 readers.setdefault(sources.get(value, value), []).append(_Read(op, position))
         # Only now is it known how much work it would repeat to fuse a task into a larger space.
-        for op, task in list(self.task_of.items()):
-            if task.place == self.places[op] and task is self.task_of[op]:
-                self._sink(task, may_repeat=True)
+        for task in dict.fromkeys(self.task_of.values()):
+            if (host := self._first_reader(task)) is not None:
+                self._merge(task, host, may_repeat=True)
         for place, op in enumerate(self.ops):
             if op.definition is tensor.matmul:
                 yield [op]
@@ -116,8 +114,10 @@ class _Fusion:
                 yield task.ops + task.layouts
 
     def _add(self, op: tp.Operation, readers: list[_Read]) -> None:
-        self.maps[op], folded = spaces.running_map(op, spaces.fresh(op.results[0].shape))
         inputs = {value for value in op.operands if not self._is_generated(value)}
+        if self._joins_its_readers(op, readers, inputs):
+            return
+        self.maps[op], folded = spaces.running_map(op, spaces.fresh(op.results[0].shape))
         axes = sum(self.maps[op], ())
         task = _Task(self.places[op], [op], axes, folded, inputs, {op: readers}, len(inputs))
         self.task_of[op] = task
@@ -129,9 +129,34 @@ class _Fusion:
                 break
             task = host
 
-    def _sink(self, task: _Task, may_repeat: bool) -> None:
-        if (host := self._first_reader(task)) is not None:
-            self._merge(task, host, may_repeat)
+    def _joins_its_readers(
+        self, op: tp.Operation, readers: list[_Read], inputs: set[tp.Value]
+    ) -> bool:
+        """The common case, made quick: one task reads `op` as it is, over all of its space."""
+        host = self.task_of.get(readers[0].op) if readers and self.limits.fuse else None
+        if host is None or "axes" in op.attributes:
+            return False
+        result, map = op.results[0], self.maps[readers[0].op]
+        for reader, position in readers:
+            if (
+                self.task_of.get(reader) is not host
+                or self.maps[reader] != map
+                or reader.operands[position] is not result
+                or reader.definition in spaces.INDIRECT
+            ):
+                return False
+        map = spaces.broadcast_from(map, result.shape)
+        inputs = (host.inputs - {result}) | inputs
+        if (
+            len(spaces.flat(map)) != len(resolved(host.axes))
+            or len(inputs) > self.limits.most_live
+            or len(host.ops) >= self.limits.most_operations
+        ):
+            return False
+        self.maps[op], self.task_of[op] = map, host
+        host.inputs, host.live = inputs, max(host.live, len(inputs))
+        host.ops.append(op)
+        return True
 
     def _is_generated(self, value: tp.Value) -> bool:
         producer = self.sources.get(value, value).producer
@@ -177,9 +202,7 @@ class _Fusion:
         except Mismatch:
             unifier.undo()
             return False
-        if axes != host.axes:
-            host.axes = axes
-        host.folded, host.inputs, host.live = folded, inputs, live
+        host.axes, host.folded, host.inputs, host.live = axes, folded, inputs, live
         host.outputs.update(outputs)
         host.ops += task.ops
         host.layouts += task.layouts

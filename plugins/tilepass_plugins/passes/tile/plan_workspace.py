@@ -46,7 +46,10 @@ class PlanWorkspace(tp.Pass):
         for slot in slots:
             for alloc in slot.allocs:
                 context.rewriter.set_attributes(alloc, offset=total)
-            size = slot.bytes if facts.at_most(0, slot.bytes) else sym.maximum(slot.bytes, 0)
+            # The size is computed before any `require`, and for branches that are not taken.
+            dimensions = dict.fromkeys(size for alloc in slot.allocs for size in alloc.result.shape)
+            is_safe = all(facts.at_most(0, size) for size in dimensions)
+            size = slot.bytes if is_safe else sym.maximum(slot.bytes, 0)
             total = total + sym.align_up(size, self.alignment)
         context.rewriter.set_attributes(entry, workspace=total)
 

@@ -70,9 +70,12 @@ class VectorWriter:
         self.axes, self.folded = resolved(axes) or (Axis(1),), resolved(folded)
         self.spans: dict[int, frozenset[Axis]] = {}
         """For each line, the axes along which its tensor has more than one element."""
+        self._loaded: dict[int, int] = {}
         draft.shape([axis.size for axis in self.axes])  # These become the first of its sizes.
 
     def load(self, access: Access, location: tp.Location | None = None) -> int:
+        if id(access) in self._loaded:
+            return self._loaded[id(access)]
         place, strides = access.place, access.strides()
         if (generator := place.generator) is None:
             line = self.draft.add(gm.load, self._view(place, strides), location=location)
@@ -80,7 +83,7 @@ class VectorWriter:
             line = self._iota(generator, place, strides)
         else:
             line = scalar(self.draft, generator, place.dtype)
-        self.spans[line] = frozenset(strides)
+        self.spans[line], self._loaded[id(access)] = frozenset(strides), line
         return line
 
     def store(self, line: int, access: Access, location: tp.Location | None = None) -> None:
