@@ -1,0 +1,1 @@
+"""SiLU as one operation, from outside tilepass."""
