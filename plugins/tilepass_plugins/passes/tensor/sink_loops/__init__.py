@@ -1,0 +1,102 @@
+"""The pass `sink-loops`."""
+
+from __future__ import annotations
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.launches import Footprints
+from tilepass_plugins.dialects import gm
+from tilepass_plugins.passes.tensor.sink_loops.choice import Chooser
+from tilepass_plugins.passes.tensor.sink_loops.kernel import sink
+
+
+@attrs.frozen
+class SinkLoops(tp.Pass):
+    """Moves a root's loop into one kernel, where that beats a launch for every iteration.
+
+    Independent iterations are dealt to the cores, and dependent ones run in order on one. If the
+    better choice depends on run-time sizes, the root keeps both and picks one at each call.
+
+    Before, in the root:
+        loop (index=i, start=0, stop=n, step=8) {
+          gm.launch %x, %y (callee="f_exp", ...)
+        }
+    After, in a kernel that the root launches once:
+        loop (index=i0, start=8*block, stop=ks0, step=384, independent=true) {
+          gm.task (core="vector") { ... }
+        }
+    """
+
+    name = "sink-loops"
+    requires = ("outlined",)
+
+    most_tasks: int = 32
+    """A loop with more launches than this in its text stays in the root."""
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        entry = module.entry
+        if not any(op.regions for op in entry.body):
+            return
+        chooser = Chooser(module, context.target, Footprints(module), self.most_tasks)
+        _visit(entry.body, tp.function_facts(entry), set(entry.parameters), chooser, context)
+        launched = {op["callee"] for op in entry.walk() if op.definition is gm.launch}
+        for kernel in gm.kernels(module):
+            if kernel.name not in launched and kernel is not entry:
+                context.rewriter.remove_function(kernel.name)
+
+
+def _visit(
+    block: tp.Block, facts: sym.Facts, filled: set[tp.Value], chooser: Chooser, context: tp.Context
+) -> None:
+    """`filled` are the buffers of which every element has been written by now."""
+    for op in block:
+        if op.definition is gm.launch:
+            filled.update(_filled_by(op, context.module))
+        elif op.definition is tp.LOOP and not _sink(op, facts, filled, chooser, context):
+            continue
+        for region in op.regions:
+            _visit(region, tp.region_facts(op, region, facts), set(filled), chooser, context)
+
+
+def _sink(
+    loop: tp.Operation,
+    facts: sym.Facts,
+    filled: set[tp.Value],
+    chooser: Chooser,
+    context: tp.Context,
+) -> bool:
+    """Sink the loop as far as that pays, and tell whether the root still has it."""
+    choice, rewriter = chooser.choose(loop, facts), context.rewriter
+    if choice.reason:
+        context.remark(choice.reason, loop.location)
+    if choice.condition == 0:
+        return True
+    if choice.condition == 1:
+        sink(loop, choice.spread, facts, filled, rewriter.before(loop), context)
+        rewriter.erase(loop)
+        return False
+    builder = rewriter.before(loop)
+    branch = builder.branch(choice.condition)
+    sink(loop, choice.spread, facts, filled, builder.inside(branch), context)
+    builder.inside(branch, 1).move(loop)
+    return True
+
+
+def _filled_by(launch: tp.Operation, module: tp.Module) -> list[tp.Value]:
+    """The small buffers that a plain kernel overwrites whole."""
+    kernel = module.functions[launch["callee"]]
+    buffers = {
+        parameter: buffer
+        for parameter, buffer in zip(kernel.parameters, launch.operands, strict=True)
+        if type(buffer.buffer.bytes) is int and parameter.buffer.bytes == buffer.buffer.bytes
+    }
+    stores = [op for op in kernel.walk() if op.definition is gm.store] if buffers else []
+    return [
+        buffers[whole]
+        for op in stores
+        if "indices" not in kernel.attributes
+        and (whole := gm.root_of(op.operands[1])) in buffers
+        and op.operands[1].buffer.bytes == whole.buffer.bytes
+    ]
