@@ -1,36 +1,104 @@
 """The public interface. Each name is imported from its module when it is first used."""
 
-from . import limits as limits
-from . import sym as sym
-from .calls import bind as bind, random_array as random_array, signature as signature
+from . import limits as limits, sym as sym
+from .calls import (
+    SAMPLE_SIZE as SAMPLE_SIZE,
+    bind as bind,
+    random_array as random_array,
+    signature as signature,
+)
+from .cli.job import At as At, Inputs as Inputs, Job as Job, Seed as Seed
+from .cli.options import (
+    CommonOptions as CommonOptions,
+    Source as Source,
+    with_common_options as with_common_options,
+)
+from .cli.progress import progress_bar as progress_bar
 from .compare import difference as difference
 from .compiled import Compiled as Compiled, execute as execute, first_difference as first_difference
 from .config import Config as Config, Tolerances as Tolerances
 from .context import Context as Context, Remark as Remark
-from .errors import CheckError as CheckError, Error as Error, InternalError as InternalError, Location as Location, unknown as unknown
+from .errors import (
+    CheckError as CheckError,
+    Error as Error,
+    InternalError as InternalError,
+    Location as Location,
+    unknown as unknown,
+)
 from .files import read_text as read_text, write_files as write_files
 from .hookspecs import PLUGIN_API as PLUGIN_API, hookimpl as hookimpl
 from .ir.attributes import Attributes as Attributes, map_sizes as map_sizes, sizes_in as sizes_in
 from .ir.definitions import Dialect as Dialect, Frame as Frame, OpDef as OpDef
-from .ir.nodes import Block as Block, Constant as Constant, Function as Function, Module as Module, Operation as Operation, Value as Value
+from .ir.nodes import (
+    Block as Block,
+    Constant as Constant,
+    Function as Function,
+    Module as Module,
+    Operation as Operation,
+    Value as Value,
+)
 from .ir.patterns import Pattern as Pattern, apply_patterns as apply_patterns, pattern as pattern
 from .ir.rewriter import Builder as Builder, Rewriter as Rewriter, copy_module as copy_module
-from .ir.structure import CALL as CALL, IF as IF, LOOP as LOOP, RETURN as RETURN, YIELD as YIELD, function_facts as function_facts, has_effects as has_effects, region_facts as region_facts, walk_with_facts as walk_with_facts
-from .ir.types import Array as Array, BufferType as BufferType, DType as DType, Shape as Shape, TensorType as TensorType, Type as Type, dense_strides as dense_strides, same_shape as same_shape, same_type as same_type, shape_text as shape_text
+from .ir.structure import (
+    CALL as CALL,
+    IF as IF,
+    LOOP as LOOP,
+    RETURN as RETURN,
+    YIELD as YIELD,
+    function_facts as function_facts,
+    has_effects as has_effects,
+    region_facts as region_facts,
+    walk_with_facts as walk_with_facts,
+)
+from .ir.types import (
+    Array as Array,
+    BufferType as BufferType,
+    DType as DType,
+    Shape as Shape,
+    TensorType as TensorType,
+    Type as Type,
+    dense_strides as dense_strides,
+    same_shape as same_shape,
+    same_type as same_type,
+    shape_text as shape_text,
+)
 from .ir.verifier import verify as verify
-from .language import TRACER as TRACER, Kernel as Kernel, conv2d as conv2d, arange as arange, erf as erf, full as full, gelu as gelu, kernel as kernel, loop as loop, rand as rand, randn as randn, sigmoid as sigmoid, zeros as zeros
-from .plugin import Backend as Backend, Call as Call, Engine as Engine, Frontend as Frontend, Instrument as Instrument, Outcome as Outcome, Pass as Pass, PatternPass as PatternPass, Program as Program
+from .language import (
+    TRACER as TRACER,
+    Kernel as Kernel,
+    arange as arange,
+    conv2d as conv2d,
+    erf as erf,
+    full as full,
+    gelu as gelu,
+    kernel as kernel,
+    loop as loop,
+    rand as rand,
+    randn as randn,
+    sigmoid as sigmoid,
+    zeros as zeros,
+)
+from .plugin import (
+    Backend as Backend,
+    Call as Call,
+    Engine as Engine,
+    Frontend as Frontend,
+    Instrument as Instrument,
+    Outcome as Outcome,
+    Pass as Pass,
+    PatternPass as PatternPass,
+    Program as Program,
+)
 from .registry import Plugins as Plugins
-from .text.parser import parse_module as parse_module
+from .reproducer import Replay as Replay, write_reproducer as write_reproducer
 from .runner import blaming as blaming, describe_pass as describe_pass, run_passes as run_passes
 from .session import Session as Session, compile as compile
-from .storage import module_files as module_files
+from .storage import (
+    array_bytes as array_bytes,
+    module_files as module_files,
+    read_array as read_array,
+)
 from .target import Target as Target
+from .text.parser import parse_module as parse_module
 from .text.printer import describe as describe, print_module as print_module
 from .text.reader import parse_size as parse_size, parse_type as parse_type
-from .calls import SAMPLE_SIZE as SAMPLE_SIZE
-from .cli.job import At as At, Inputs as Inputs, Job as Job, Seed as Seed
-from .cli.options import CommonOptions as CommonOptions, Source as Source, with_common_options as with_common_options
-from .cli.progress import progress_bar as progress_bar
-from .reproducer import Replay as Replay, write_reproducer as write_reproducer
-from .storage import array_bytes as array_bytes, read_array as read_array

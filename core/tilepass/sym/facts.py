@@ -145,7 +145,9 @@ class Facts:
         if isinstance(unknown, nodes.FloorDiv | nodes.Mod) and self.at_most(1, parts[1]):
             a, b = parts
             if isinstance(unknown, nodes.FloorDiv) and isinstance(b, int):
-                return False, [(a - b + 1 if below else a, Fraction(1, b))]
+                end = self.lower(a) if below else self.upper(a)
+                whole = [] if end is None else [(end // b, 1)]
+                return False, [(a - b + 1 if below else a, Fraction(1, b)), *whole]
             natural = [(0 if below else a, 1)] if self.at_most(0, a) else []
             if isinstance(unknown, nodes.Mod):
                 return False, [(0, 1)] if below else [(b - 1, 1), *natural]
