@@ -78,6 +78,7 @@ from .language import (
     sigmoid as sigmoid,
     zeros as zeros,
 )
+from .pipeline import check_properties as check_properties
 from .plugin import (
     Backend as Backend,
     Call as Call,

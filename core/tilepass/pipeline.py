@@ -121,8 +121,10 @@ def remaining(passes: list[Pass], properties: frozenset[str]) -> list[Pass]:
     return passes[max(done, default=0) :]
 
 
-def check_properties(passes: Sequence[Pass], properties: frozenset[str], plugins: Plugins) -> None:
-    """Refuse a pipeline in which a pass would not get what it requires."""
+def check_properties(
+    passes: Sequence[Pass], properties: frozenset[str], plugins: Plugins
+) -> frozenset[str]:
+    """The properties after `passes`, unless one of them would not get what it requires."""
     for position, step in enumerate(passes):
         if missing := sorted(set(step.requires) - properties):
             raise Error(
@@ -130,6 +132,7 @@ def check_properties(passes: Sequence[Pass], properties: frozenset[str], plugins
                 hint=_way_to(missing[0], step, passes[:position], plugins),
             )
         properties = after(step, properties)
+    return properties
 
 
 def _way_to(wanted: str, step: Pass, earlier: Sequence[Pass], plugins: Plugins) -> str:

@@ -61,7 +61,10 @@ class Replay:
         """Make a reproducer of `module`, on which no pass has run."""
         rewriter = Rewriter(module)
         names = {
-            name: rewriter.add_constant(array, f"input_{name}") for name, array in inputs.items()
+            name: rewriter.add_constant(
+                array.astype(array.dtype.newbyteorder("=")), f"input_{name}"
+            )
+            for name, array in inputs.items()
         }
         replay = attrs.evolve(self, inputs=self.inputs | names)
         rewriter.set_attributes(module, target=target, replay=attrs.asdict(replay))

@@ -214,6 +214,29 @@ class Session:
             program, context, engine, records, lambda: self.load(source, sizes).module, replay
         )
 
+    def make_reproducer(
+        self,
+        module: Module,
+        error: Error,
+        given: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        engine: str,
+        seed: int = 0,
+    ) -> None:
+        """Record in `module`, fresh from `load`, how it runs into `error` on these arguments."""
+        target = self.target(module)
+        replay = Replay(
+            passes=Replay.steps(self.passes(module, target)),
+            cores=self.cores,
+            debug=self.config.debug,
+            engine=engine,
+            sizes={name: sizes[name] for name in module.entry.size_names},
+            seed=seed,
+            error=error.message,
+        )
+        arrays = {name: value for name, value in given.items() if name not in sizes}
+        replay.attach(module, target.name, arrays)
+
     def _verify(self, module: Module, passes: list[Pass], source: Callable[[], Module]) -> None:
         """Verify once. Only if that fails is it worth verifying after each pass."""
         try:

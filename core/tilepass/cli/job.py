@@ -90,31 +90,17 @@ class Job(AbstractContextManager["Job"]):
             return
         if self.options.log and error.__cause__:
             traceback.print_exception(error.__cause__)
-        with suppress(
-            tp.Error
-        ):  # A front end that crashed leaves no module: the source replays it.
+        # A front end that crashed leaves no module, and the source replays it.
+        with suppress(tp.Error):
             module = self.session.load(self.source, self.sizes).module
             if tp.Replay.of(module) is None:
                 self._reproduce(module, error)
 
     def _reproduce(self, module: "tp.Module", error: "tp.Error") -> None:
-        entry, target = module.entry, self.session.target(module)
-        known = self._call.sizes if self._call else dict.fromkeys(entry.size_names, tp.SAMPLE_SIZE)
-        replay = tp.Replay(
-            passes=tp.Replay.steps(self.session.passes(module, target)),
-            cores=self.session.cores,
-            debug=self.session.config.debug,
-            engine=self.engine or "machine",
-            sizes={name: known[name] for name in entry.size_names},
-            seed=self.seed,
-            error=error.message,
-        )
-        arrays = {name: value for name, value in self.inputs.items() if name not in known}
-        replay.attach(
-            module, target.name, {n: a.astype(a.dtype.newbyteorder("=")) for n, a in arrays.items()}
-        )
-        words = [str(tp.write_reproducer(module, Path()))]
-        words += ["--config", str(self.options.config)] if self.options.config else []
-        words += ["--target", self.options.target] if "." in (self.options.target or "") else []  # type: ignore[list-item]
-        error.add_note(f"replay it: tilepass run {shlex.join(words)}")
-        error.add_note(f"shrink it: tilepass reduce {shlex.join(words)}")
+        names = module.entry.size_names
+        sizes = self._call.sizes if self._call else dict.fromkeys(names, tp.SAMPLE_SIZE)
+        engine = self.engine or "machine"
+        self.session.make_reproducer(module, error, self.inputs, sizes, engine, self.seed)
+        words = shlex.join([str(tp.write_reproducer(module, Path())), *self.options.replay_flags])
+        error.add_note(f"replay it: tilepass run {words}")
+        error.add_note(f"shrink it: tilepass reduce {words}")

@@ -88,6 +88,12 @@ class CommonOptions:
     def sizes(self) -> dict[str, int]:
         return assignments("--size", self.size)
 
+    @property
+    def replay_flags(self) -> list[str]:
+        """The flags that name files, which a reproducer never does."""
+        config = ["--config", str(self.config)] if self.config else []
+        return config + (["--target", self.target] if self.target and "." in self.target else [])
+
     def settings(self) -> dict[str, Any]:
         """The arguments of `Session`."""
         if self.cores is not None and self.cores < 1:

@@ -47,9 +47,9 @@ class Sample:
         return load_kernel(self.source)
 
 
-def load_kernel(source: str) -> tp.Kernel:
+def load_kernel(source: str, file: str | None = None) -> tp.Kernel:
     """Run Python text, and give the last kernel in it. Its loops and branches can be compiled."""
-    file = f"<kernel {zlib.crc32(source.encode()):08x}>"
+    file = file or f"<kernel {zlib.crc32(source.encode()):08x}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     namespace: dict[str, Any] = {"__name__": file}
     exec(compile(source, file, "exec", dont_inherit=True), namespace)

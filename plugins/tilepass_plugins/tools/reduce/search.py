@@ -26,7 +26,7 @@ def failure_of(session: tp.Session, module: tp.Module) -> tp.Error | None:
     return None
 
 
-def _kind(error: tp.Error) -> tuple[Any, ...]:
+def kind_of(error: tp.Error) -> tuple[Any, ...]:
     """What two failures must share to count as one. With no pass to blame, the words count."""
     words = [word for word in error.message.split()[:6] if word.isalpha()]
     return type(error), error.culprit, type(error.__cause__), () if error.culprit else words
@@ -63,6 +63,8 @@ class Reducer:
                 break
         self._smaller_call()
         self._fewer_passes()
+        if self.failure.culprit:  # Once the pass is mended, what is left of the pipeline must run.
+            self._try_replay(engine="reference")
         tp.Rewriter(self.module).set_attributes(
             self.module, replay=attrs.asdict(attrs.evolve(self._replay, error=self.failure.message))
         )
@@ -79,7 +81,7 @@ class Reducer:
         if must_shrink and _weight(candidate) >= _weight(self.module):
             return False
         failure = failure_of(self.session, candidate)
-        if fails_alike := failure is not None and _kind(failure) == _kind(self.failure):
+        if fails_alike := failure is not None and kind_of(failure) == kind_of(self.failure):
             assert failure is not None
             self.module, self.failure = candidate, failure
         self._tell(count_operations(self.module))

@@ -1,0 +1,85 @@
+"""`tilepass fuzz`."""
+
+import json
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilepass as tp
+from tilepass_plugins.tools.workers import INTERRUPTED, Jobs, Scheduler, Workers, portable_settings
+
+
+class Kind(StrEnum):
+    graphs = "graphs"
+    products = "products"
+    loops = "loops"
+
+
+_MIX = Kind.graphs, Kind.loops, Kind.graphs, Kind.products
+
+
+@tp.hookimpl
+def tilepass_commands() -> list[object]:
+    return [fuzz]
+
+
+@tp.with_common_options
+def fuzz(
+    options: tp.CommonOptions,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many programs.")] = 100,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The first one's seed.")] = 0,
+    kind: Annotated[list[Kind] | None, typer.Option(help="Only programs of this kind.")] = None,
+    failures: Annotated[int, typer.Option(min=1, metavar="N", help="Stop after N failures.")] = 10,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default machine, if it can run them.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where failures go.")
+    ] = Path("fuzz-failures"),
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run the pipeline on random programs, and hand back its failures, blamed and reduced."""
+    from tilepass_plugins.tools.fuzz.campaign import Campaign
+    from tilepass_plugins.tools.fuzz.cases import Fuzzer
+
+    if options.size:
+        raise typer.BadParameter("each program has sizes of its own", param_hint="--size")
+    session = options.session(instruments={})
+    names, engine = _survey(session, engine)
+    fuzzer = Fuzzer(portable_settings(options), kind or _MIX, engine, output)
+    campaign, finished = Campaign(output, names), False
+    with suppress(KeyboardInterrupt), Workers(jobs, scheduler) as workers:
+        with tp.progress_bar("fuzzing", logged=True) as progress:
+            for _, verdict in workers.map(fuzzer.run, range(seed, seed + count)):
+                campaign.record(verdict)
+                progress(campaign.programs, count, f"({campaign.failed.total()} failed)")
+                if campaign.failed.total() == failures:
+                    break
+        reducible = [failure for failure in campaign.kept.values() if failure.reproducer]
+        with tp.progress_bar("reducing", logged=True) as progress:
+            for done, (_, reduced) in enumerate(workers.map(fuzzer.reduce, reducible), 1):
+                campaign.keep(reduced)
+                progress(done, len(reducible))
+        finished = True
+    report = {"target": session.target().name, "engine": engine, **campaign.report()}
+    print(json.dumps(report, indent=1) if options.json else campaign.text(options.replay_flags))
+    raise typer.Exit(INTERRUPTED if not finished else 1 if campaign.kept else 0)
+
+
+def _survey(session: "tp.Session", engine: str | None) -> tuple[list[str], str]:
+    """The passes and the engine. A faulty configuration stops here, not at each program."""
+    from tilepass_plugins.testing.programs import random_graph
+
+    module = session.load(random_graph(0).kernel()).module
+    passes = session.passes(module, session.target(module))
+    reached = tp.check_properties(passes, module.properties, session.plugins)
+    ready = reached.issuperset(session.plugins.get("engines", engine or "machine").requires)
+    if engine and not ready:
+        hint = "run the whole pipeline, or use --engine reference"
+        raise tp.Error(f"the engine '{engine}' cannot run what these passes leave", hint=hint)
+    names = list(dict.fromkeys(step.name for step in passes))
+    return names, engine or ("machine" if ready else "reference")

@@ -1,0 +1,90 @@
+"""The tally of a fuzzing run. Each failure is on disk from the moment that it is known."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+import tilepass as tp
+from tilepass_plugins.tools.fuzz.cases import Failure, Verdict, source_file
+
+
+@attrs.define
+class Campaign:
+    folder: Path
+    passes: list[str]
+    programs: int = 0
+    changed: Counter[str] = attrs.field(factory=Counter)
+    refused: Counter[str] = attrs.field(factory=Counter)
+    failed: Counter[Any] = attrs.field(factory=Counter)
+    kept: dict[Any, Failure] = attrs.field(factory=dict)
+    """One failure of each kind: the first."""
+
+    def record(self, verdict: Verdict) -> None:
+        self.programs += 1
+        self.changed.update(verdict.changed_by)
+        self.refused.update([verdict.refusal] if verdict.refusal else [])
+        if (failure := verdict.failure) is not None:
+            self.failed[failure.kind] += 1
+            if failure.kind not in self.kept:
+                self.keep(failure)
+
+    def keep(self, failure: Failure) -> None:
+        tp.write_files(self._files(failure))
+        self.kept[failure.kind] = failure
+
+    def _files(self, failure: Failure) -> dict[Path, str | bytes]:
+        """The kernel in Python, then its reproducer or else its arguments."""
+        source = source_file(self.folder, failure.seed)
+        if failure.reproducer is not None:
+            return {source: failure.sample.source, source.with_suffix(".tile"): failure.reproducer}
+        arguments = {
+            source.with_suffix(f".{position}.npy"): tp.array_bytes(value)
+            for position, value in enumerate(failure.sample.arguments)
+        }
+        return {source: failure.sample.source, **arguments}
+
+    def report(self) -> dict[str, Any]:
+        failures = [
+            {
+                "seed": failure.seed,
+                "programs": self.failed[kind],
+                "culprit": failure.error.culprit,
+                "error": str(failure.error),
+                "ops": failure.ops,
+                "files": list(map(str, self._files(failure))),
+            }
+            for kind, failure in self.kept.items()
+        ]
+        return {
+            "programs": self.programs,
+            "failures": failures,
+            "refused": dict(self.refused.most_common()),
+            "changed": {name: self.changed[name] for name in self.passes},
+            "files": [file for failure in failures for file in failure["files"]],  # type: ignore[attr-defined]
+        }
+
+    def text(self, flags: list[str]) -> str:
+        """`flags` are those that a replay needs too."""
+        lines = []
+        for kind, failure in self.kept.items():
+            lines += [f"error: {failure.error}", f"  {self.failed[kind]} failed in this way"]
+            if failure.reproducer is None:
+                lines.append(
+                    f"  the kernel and its arguments: seed-{failure.seed}.* in {self.folder}"
+                )
+            else:
+                file = source_file(self.folder, failure.seed).with_suffix(".tile")
+                command = shlex.join(["tilepass", "run", str(file), *flags])
+                lines.append(f"  replay it in {failure.ops} operations: {command}")
+        lines += [f"refused {n}: {message}" for message, n in self.refused.most_common(5)]
+        if idle := [name for name in self.passes if not self.changed[name]]:
+            lines.append(f"untested, since they changed no program: {', '.join(idle)}")
+        failed, refused = self.failed.total(), self.refused.total()
+        agreed = self.programs - failed - refused
+        lines.append(f"{self.programs} programs: {agreed} agree, {failed} fail, {refused} refused")
+        return "\n".join(lines)
