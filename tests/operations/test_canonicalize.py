@@ -16,6 +16,9 @@ CASES = [
     ("i32[4, 6]", lambda x: x * 0 + (x << 0), []),
     ("f32[4, 6]", lambda x: x / 3, ["mul"]),
     ("f32[4, 6]", lambda x: np.floor(x / 3), ["div", "floor"]),
+    ("f32[4, 6]", lambda x: np.floor((x / 3).T + 1), ["div", "transpose", "add", "floor"]),
+    ("f32[4, 6]", lambda x: np.exp(x / 3) > 2, ["mul", "exp", "gt"]),
+    ("f32[4, 6]", lambda x: x * (1 / abs(x)) == 1, ["abs", "div", "mul", "eq"]),
     ("f32[4, 6]", lambda x: x / 1e-39, ["div"]),
     ("f32[4, 6]", lambda x: np.power(x, 2), ["mul"]),
     ("f32[4, 6]", lambda x: x * (1 / np.exp(x)), ["exp", "div"]),
@@ -40,6 +43,19 @@ def test_expressions(type, function, left):
 
     with np.errstate(all="ignore"):
         assert names(check_passes(tp.kernel(wrapper, x=type), ["canonicalize"])) == left
+
+
+def test_a_quotient_that_is_rounded_after_a_loop_and_a_call_stays_exact():
+    def third(x):
+        return x / 3
+
+    @tp.kernel(x="f32[4]", n="int")
+    def kernel(x, n):
+        for _ in tp.loop(n):
+            x = third(x) / 7
+        return np.floor(x)
+
+    assert names(check_passes(kernel, ["canonicalize"], at={"n": 2})).count("div") == 2
 
 
 def test_constant_arrays_fold():

@@ -11,6 +11,7 @@ from tilepass_plugins.passes.tensor.canonicalize import (
     casts,
     constants,
     control,
+    division,
     hoisting,
     layout,
     products,
@@ -20,6 +21,7 @@ _ALWAYS = (
     *constants.PATTERNS,
     *algebra.PATTERNS,
     *casts.PATTERNS,
+    *division.PATTERNS,
     *layout.PATTERNS,
     *control.PATTERNS,
 )
@@ -51,6 +53,7 @@ class Canonicalize(tp.Pass):
         rewriter = context.rewriter
         extra = () if "decomposed" in module.properties else _UNTIL_DECOMPOSED
         tp.apply_patterns(rewriter, (*_ALWAYS, *extra))
+        division.cheapen(rewriter)
         for function in module.functions.values():
             remove_dead_code(function, rewriter)
             if self.hoist:

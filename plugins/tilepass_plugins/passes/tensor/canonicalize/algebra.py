@@ -1,4 +1,4 @@
-"""Identities that hold for every value, NaN and -0.0 included, and cheaper forms of division."""
+"""Identities that hold for every value, NaN and -0.0 included."""
 
 from __future__ import annotations
 
@@ -31,13 +31,6 @@ _IDEMPOTENT = (
     *(tensor.logical_and, tensor.logical_or),
 )
 _ROUNDINGS = (tensor.floor, tensor.ceil, tensor.trunc, tensor.rint)
-_SENSITIVE = frozenset(
-    (
-        *_ROUNDINGS,
-        *(tensor.floor_div, tensor.remainder, tensor.fmod, tensor.bitcast),
-        *(tensor.eq, tensor.ne, tensor.lt, tensor.le, tensor.gt, tensor.ge),
-    )
-)
 
 
 @tp.pattern(*filter(tensor.commutes, ELEMENTWISE))
@@ -89,44 +82,6 @@ def decided_choice(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     return tensor.spread(builder, chosen, op.result.shape)
 
 
-def _last_bit_matters(value: tp.Value, depth: int = 0) -> bool:
-    """`floor(x / 3)` must not slip to the whole number below."""
-    for user in value.users:
-        if user.definition is tensor.cast:
-            if not user.result.dtype.is_float or "round" in user.attributes:
-                return True
-            if depth < 2 and _last_bit_matters(user.result, depth + 1):
-                return True
-        elif user.definition in _SENSITIVE or (
-            user.definition is tensor.choose and value in user.operands[:2]
-        ):
-            return True
-    return False
-
-
-@tp.pattern(tensor.div)
-def divide_by_constant(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
-    x, divisor = Term(builder, op.operands[0]), tensor.number_of(op.operands[1])
-    limit = 2.0 ** (14 if x.dtype is tp.DType.f16 else 126)  # Both it and its inverse are normal.
-    if divisor is None or not 1 / limit <= abs(divisor) <= limit:
-        return None
-    if abs(math.frexp(divisor)[0]) != 0.5 and _last_bit_matters(op.result):
-        return None
-    return (x * (1 / divisor)).broadcast(op.result.shape).value
-
-
-@tp.pattern(tensor.mul)
-def multiply_by_inverse(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
-    """`x * (1 / y)` is `x / y`, which makes one division of `x * sigmoid(x)`."""
-    for x, factor in op.operands, op.operands[::-1]:
-        inverse = factor.made_by(tensor.div)
-        if inverse and x is not factor and len(factor.users) == 1 and inverse.block is op.block:
-            one, y = inverse.operands
-            if tensor.number_of(one) == 1 and y.shape and tp.same_shape(y.shape, op.result.shape):
-                return builder(tensor.div, x, y, **op.attributes)
-    return None
-
-
 @tp.pattern(tensor.power)
 def simple_power(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     x, exponent = Term(builder, op.operands[0]), tensor.number_of(op.operands[1])
@@ -153,7 +108,5 @@ PATTERNS = (
     undone,
     done_twice,
     decided_choice,
-    divide_by_constant,
-    multiply_by_inverse,
 )
 GENERAL_PATTERNS = (simple_power, negated_operand)

@@ -1,0 +1,112 @@
+"""Cheaper forms of division. Those that change the last bit apply only where it cannot show."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import tilepass as tp
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import Term
+
+_JUMPS = frozenset(
+    (
+        *(tensor.floor, tensor.ceil, tensor.trunc, tensor.rint, tensor.sign),
+        *(tensor.floor_div, tensor.remainder, tensor.fmod, tensor.bitcast, tensor.view_type),
+        *(tensor.eq, tensor.ne, tensor.lt, tensor.le, tensor.gt, tensor.ge),
+        *(tensor.reduce_argmax, tensor.reduce_argmin),
+    )
+)
+# No two machines agree on the last bit of these, so it was lost anyway.
+_BLURS = frozenset((tensor.exp, tensor.log, tensor.matmul, tensor.conv2d))
+
+
+def _divisor(op: tp.Operation) -> float | None:
+    """The constant that `op` divides by, if both it and its inverse are normal."""
+    divisor: float | None = tensor.number_of(op.operands[1])
+    limit = 2.0 ** (14 if op.result.dtype is tp.DType.f16 else 126)
+    return divisor if divisor is not None and 1 / limit <= abs(divisor) <= limit else None
+
+
+def _times_inverse(op: tp.Operation, builder: tp.Builder) -> tp.Value:
+    inverse = 1 / tensor.number_of(op.operands[1])
+    return (Term(builder, op.operands[0]) * inverse).broadcast(op.result.shape).value
+
+
+@tp.pattern(tensor.div)
+def divide_by_power_of_two(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
+    is_exact = (divisor := _divisor(op)) is not None and abs(math.frexp(divisor)[0]) == 0.5
+    return _times_inverse(op, builder) if is_exact else None
+
+
+def _hidden_quotient(op: tp.Operation) -> tuple[tp.Value, tp.Value] | None:
+    """The x and y of `x * (1 / y)`, which is how `x * sigmoid(x)` ends."""
+    for x, factor in op.operands, op.operands[::-1]:
+        inverse = factor.made_by(tensor.div)
+        if inverse and x is not factor and len(factor.users) == 1 and inverse.block is op.block:
+            one, y = inverse.operands
+            if tensor.number_of(one) == 1 and y.shape and tp.same_shape(y.shape, op.result.shape):
+                return x, y
+    return None
+
+
+def cheapen(rewriter: tp.Rewriter) -> None:
+    """`x / 3` becomes `x * (1 / 3)`, and `x * (1 / y)` becomes `x / y`."""
+    candidates = [
+        op
+        for op in rewriter.module.walk()
+        if (op.definition is tensor.div and _divisor(op))
+        or (op.definition is tensor.mul and _hidden_quotient(op))
+    ]
+    exact = _needed_exactly(rewriter.module) if candidates else set()
+    for op in candidates:
+        if op.result in exact:
+            continue
+        if op.definition is tensor.div:
+            rewriter.replace(op, _times_inverse(op, rewriter.before(op)))
+        elif terms := _hidden_quotient(op):
+            rewriter.replace(op, rewriter.before(op)(tensor.div, *terms, **op.attributes))
+
+
+def _jumps_on(op: tp.Operation) -> tuple[tp.Value, ...]:
+    if op.definition is tensor.choose:
+        return op.operands[:2]
+    rounds = op.definition is tensor.cast and (
+        not op.result.dtype.is_float or "round" in op.attributes
+    )
+    return op.operands if rounds or op.definition in _JUMPS else ()
+
+
+def _passed_on(op: tp.Operation, module: tp.Module) -> Iterator[tuple[tp.Value, tp.Value]]:
+    """Each value that a call, a loop or a branch defines, with one that it may be."""
+    bodies = [module.functions[op["callee"]].body] if op.definition is tp.CALL else op.regions
+    for body in bodies:
+        yield from zip(body.arguments, op.operands, strict=False)
+        yield from zip(op.results, body.yielded, strict=False)
+        if op.definition is tp.LOOP:
+            yield from zip(body.arguments, body.yielded, strict=True)
+            yield from zip(op.results, op.operands, strict=True)
+
+
+def _needed_exactly(module: tp.Module) -> set[tp.Value]:
+    """The values that lead to a jump: `floor(x / 3 + 1)` must not slip to the number below."""
+    pending: list[tp.Value] = []
+    sources: dict[tp.Value, list[tp.Value]] = {}
+    for op in module.walk():
+        pending += _jumps_on(op)
+        if op.regions or op.definition is tp.CALL:
+            for value, source in _passed_on(op, module):
+                sources.setdefault(value, []).append(source)
+    needed: set[tp.Value] = set()
+    while pending:
+        if (value := pending.pop()) in needed or not value.dtype.is_float:
+            continue
+        needed.add(value)
+        if value in sources:
+            pending += sources[value]
+        elif value.producer and value.producer.definition not in _BLURS:
+            pending += value.producer.operands
+    return needed
+
+
+PATTERNS = (divide_by_power_of_two,)
