@@ -17,12 +17,13 @@ from tilepass.ir.rewriter import copy_module
 from tilepass.ir.verifier import verify
 from tilepass.pipeline import Source, build_pipeline, instantiate, pipeline_files, remaining
 from tilepass.plugin import Call, Pass, Program
+from tilepass.profiles import load_target
 from tilepass.registry import Plugins
 from tilepass.reproducer import Replay
 from tilepass.runner import blaming, paused_collection, run_passes
 from tilepass.settings import locate, structure
 from tilepass.storage import read_module
-from tilepass.target import Target, extend_profile, load_target, read_profile
+from tilepass.target import Target
 from tilepass.text.parser import parse_module
 
 
@@ -71,19 +72,7 @@ class Session:
     def target_named(self, name: str | Path, folder: Path = Path()) -> Target:
         """An installed target, or the one in a profile's file."""
         if (key := str(folder / name)) not in self._targets:
-            path, suffix = folder / name, Path(name).suffix.lower()[1:]
-
-            def installed(name: str) -> Path:
-                return Path(self.plugins.get("targets", name))
-
-            if suffix in ("", "toml"):
-                self._targets[key] = load_target(
-                    path if suffix else installed(str(name)), installed
-                )
-            else:
-                changes = self.plugins.get("profile_formats", suffix)(path)
-                base = read_profile(installed(changes.pop("extends")), installed)
-                self._targets[key] = structure(extend_profile(base, changes), Target, path)
+            self._targets[key] = load_target(name, folder, self.plugins)
         return self._targets[key]
 
     def target(self, module: Module | None = None) -> Target:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -12,7 +11,6 @@ import attrs
 from tilepass.config import Layer
 from tilepass.errors import Error, unknown
 from tilepass.ir.types import DType
-from tilepass.settings import locate, merged, read_toml, structure
 
 
 def _between(low: float, high: float) -> Callable[[Any, Any, Any], None]:
@@ -48,6 +46,8 @@ class Memory:
             raise Error(f"'reserved' leaves nothing of the {self.bytes:,} bytes")
         if self.alignment.bit_count() != 1:
             raise Error(f"'alignment' must be a power of two, not {self.alignment}")
+        if self.bytes % self.alignment:
+            raise Error(f"'bytes' must be a multiple of {self.alignment}, not {self.bytes}")
 
     @property
     def usable(self) -> int:
@@ -128,18 +128,6 @@ class Target(Layer):
     sources: dict[str, str] = attrs.field(factory=dict)
     """Where each table or figure comes from."""
 
-    def __attrs_post_init__(self) -> None:
-        for path in self.paths:
-            if path.count(">") != 1:
-                raise Error(f"paths: '{path}' must be written FROM>TO")
-            for space in path.split(">"):
-                if space != "GM" and space not in self.memories:
-                    raise unknown(f"memory in paths.{path}:", space, self.memories)
-        for table, rows in ("instructions", self.instructions), ("casts", self.casts):
-            for key, dtypes in rows.items():
-                if wrong := [name for name in dtypes if name not in DType.__members__]:
-                    raise unknown(f"type in {table}.{key}:", wrong[0], DType.__members__)
-
     def memory(self, space: str) -> Memory:
         if space not in self.memories:
             raise Error(f"{self.name} has no memory '{space}'")
@@ -168,35 +156,3 @@ class Target(Layer):
         """This chip, with at most `most` cores of each kind."""
         counts = (int(min(count, most or math.inf)) for count in attrs.astuple(self.cores))
         return attrs.evolve(self, cores=Cores(*counts)) if most else self
-
-
-def read_profile(
-    path: Path, named: Callable[[str], Path], seen: tuple[Path, ...] = ()
-) -> dict[str, Any]:
-    """A profile's tables, laid over those of the one that it `extends`: a name or a file."""
-    data = read_toml(path)
-    data.setdefault("name", path.stem)
-    if (parent := data.pop("extends", None)) is None:
-        return data
-    try:
-        if not isinstance(parent, str):
-            raise Error("'extends' must name a target or a .toml file")
-        above = path.parent / parent if parent.endswith(".toml") else named(parent)
-        if above.resolve() in (seen := (*seen, path.resolve())):
-            raise Error("the profile extends itself")
-    except Error as error:
-        raise error.at(locate(path, "extends")) from None
-    return extend_profile(read_profile(above, named, seen), data)
-
-
-def extend_profile(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes`. A row of a table that is set to `false` is removed."""
-    data = merged(base, changes)
-    for table in "memories", "paths", "instructions", "casts", "matmul":
-        if isinstance(rows := data.get(table), dict):
-            data[table] = {key: row for key, row in rows.items() if row is not False}
-    return data
-
-
-def load_target(path: Path, named: Callable[[str], Path]) -> Target:
-    return structure(read_profile(path, named), Target, path)

@@ -53,7 +53,9 @@ def _row(session: "tp.Session", kind: str, listing: Listing, in_full: bool) -> d
     try:
         plugin = listing.load()
         if kind == "targets":
-            text = session.target_named(plugin).summary
+            from tilepass.profiles import describe_target  # It imports sympy; --help must not.
+
+            text = describe_target(session.target_named(plugin))
         elif kind == "pipelines":
             text = load_config(plugin).summary
         else:

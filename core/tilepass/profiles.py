@@ -1,0 +1,142 @@
+"""Reads a SoC's profile over those that it extends, and refuses one that no chip could have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tilepass.errors import Error, unknown
+from tilepass.ir.types import DType
+from tilepass.registry import Plugins
+from tilepass.settings import locate, merged, read_toml, structure
+from tilepass.target import Target
+
+_PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
+_VECTOR_PATHS = ("GM>UB", "UB>GM", "UB>UB")
+_CUBE_PATHS = ("GM>L1", "L1>L0A", "L1>L0B", "L0C>GM")
+_TYPED_TABLES = ("instructions", "casts", "matmul")
+
+
+def load_target(name: str | Path, folder: Path, plugins: Plugins) -> Target:
+    """The installed target `name`, or the one in the file `name` of `folder`."""
+    path = _find(name, folder, plugins)
+    target = structure(_read(path, plugins, ()), Target, path)
+    for keys, error in _faults(target):
+        raise Error(f"{'.'.join(keys)}: {error.message}", locate(path, *keys), error.hint)
+    return target
+
+
+def _find(name: str | Path, folder: Path, plugins: Plugins) -> Path:
+    return folder / name if Path(name).suffix else Path(plugins.get("targets", str(name)))
+
+
+def _read(path: Path, plugins: Plugins, heirs: tuple[Path, ...]) -> dict[str, Any]:
+    suffix = path.suffix.lower()[1:]
+    data = read_toml(path) if suffix == "toml" else plugins.get("profile_formats", suffix)(path)
+    data.setdefault("name", path.stem)
+    if (parent := data.pop("extends", None)) is None:
+        return data
+    try:
+        if not isinstance(parent, str):
+            raise Error("'extends' must name a target or a profile's file")
+        above = _find(parent, path.parent, plugins)
+        if above.resolve() in (heirs := (*heirs, path.resolve())):
+            raise Error("the profile extends itself")
+        if len(heirs) > 32:
+            raise Error("more than 32 profiles extend each other")
+    except Error as error:
+        raise error.at(locate(path, "extends")) from None
+    base = _read(above, plugins, heirs)
+    if lacking := structure(data.pop("lacks", []), list[str], path, "lacks"):
+        if wrong := [name for name in lacking if name not in DType.__members__]:
+            raise unknown("type", wrong[0], DType.__members__, locate(path, "lacks"))
+        structure(base, Target, above)
+        base |= {table: _without(base.get(table, {}), lacking) for table in _TYPED_TABLES}
+    return _extended(base, data, path.name)
+
+
+def _without(table: Mapping[str, Any], types: list[str]) -> dict[str, Any]:
+    return {
+        key: [name for name in row if name not in types] if isinstance(row, list) else row
+        for key, row in table.items()
+        if key not in types and row not in types
+    }
+
+
+def _extended(base: Mapping[str, Any], changes: Mapping[str, Any], file: str) -> dict[str, Any]:
+    """`base` with `changes`. What the base says of itself does not vouch for what has changed."""
+    implied: dict[str, Any] = {"summary": f"A variant of {base['name']}."}
+    if changes.keys() & {"paths", "costs", "gm_rate"}:
+        implied["calibrated"] = False
+    if isinstance(sources := base.get("sources"), dict):
+        implied["sources"] = {k: f"{file}, over {sources[k]}" for k in changes if k in sources}
+    if isinstance(cores := changes.get("cores"), dict) and cores.get("vector") == 1:
+        implied["cores"] = {"vectors_per_cube": 1}
+    data = merged(merged(base, implied), changes)
+    for table in "memories", "paths", *_TYPED_TABLES:
+        if isinstance(rows := data.get(table), dict):
+            data[table] = {key: row for key, row in rows.items() if row is not False}
+    return data
+
+
+def _faults(target: Target) -> Iterator[tuple[tuple[str, ...], Error]]:
+    """What contradicts another field, with the keys that lead to it."""
+    cores, events = target.cores, target.events
+    if cores.vectors_per_cube > cores.vector:
+        yield ("cores", "vectors_per_cube"), Error(f"there are only {cores.vector} vector cores")
+    if target.vector_bytes.bit_count() != 1:
+        yield ("vector_bytes",), Error(f"it must be a power of two, not {target.vector_bytes}")
+    for name in _VECTOR_PATHS + _CUBE_PATHS * bool(cores.cube and target.matmul):
+        kind, hint = (
+            ("vector", None) if name in _VECTOR_PATHS else ("cube", "or set cores.cube = 0")
+        )
+        for space in name.split(">"):
+            if space != "GM" and space not in target.memories:
+                yield ("memories", space), Error(f"a {kind} core needs this memory", hint=hint)
+        if name not in target.paths:
+            yield ("paths", name), Error(f"a {kind} core needs this path", hint=hint)
+    for name, path in target.paths.items():
+        if name.count(">") != 1:
+            yield ("paths", name), Error("a path must be written FROM>TO")
+        for space in name.split(">"):
+            if space != "GM" and space not in target.memories:
+                yield ("paths", name), unknown("memory", space, target.memories)
+        if path.pipe not in _PIPES:
+            yield ("paths", name, "pipe"), unknown("pipe", path.pipe, _PIPES)
+    for pair in events.library_pairs:
+        if pair.count(">") != 1:
+            yield ("events", "library_pairs"), Error(f"'{pair}' must be written FROM>TO")
+    paired = [pipe for pair in events.library_pairs for pipe in pair.split(">")]
+    for key, pipes in ("barrier_pipes", events.barrier_pipes), ("library_pairs", paired):
+        yield from ((("events", key), unknown("pipe", p, _PIPES)) for p in pipes if p not in _PIPES)
+    typed = [(("instructions", key), row) for key, row in target.instructions.items()]
+    typed += [(("casts", key), (key, *row)) for key, row in target.casts.items()]
+    typed += [(("matmul", key), (key, total)) for key, total in target.matmul.items()]
+    for keys, names in typed:
+        for name in names:
+            if name not in DType.__members__:
+                yield keys, unknown("type", name, DType.__members__)
+
+
+def describe_target(target: Target) -> str:
+    """Its summary, then its main figures, each with its source."""
+    rates = (f"{name} {path.rate:g}" for name, path in target.paths.items())
+    figures = {
+        "architecture": target.architecture,
+        "cores": f"{target.cores.cube} cube, {target.cores.vector} vector",
+        "clock_mhz": f"{target.clock_mhz:g}",
+        "memories": ", ".join(
+            f"{k} {one.bytes / 1024:g} KiB" for k, one in target.memories.items()
+        ),
+        "paths": f"{', '.join(rates)} bytes a cycle",
+        "gm_rate": f"{target.gm_rate:g} bytes a cycle",
+        "launch_cycles": f"{target.launch_cycles:,}",
+        "matmul": ", ".join(f"{factor} into {total}" for factor, total in target.matmul.items()),
+        "costs": "calibrated" if target.calibrated else "uncalibrated",
+    }
+    lines = [target.summary.partition("\n")[0]]
+    for key in dict.fromkeys([*figures, *target.sources]):
+        lines.append(f"{key}: {figures.get(key, '')}".rstrip())
+        lines += [f"    source: {target.sources[key]}"] if key in target.sources else []
+    return "\n".join(lines)
