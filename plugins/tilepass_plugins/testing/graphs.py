@@ -1,8 +1,6 @@
-"""Generates a straight-line kernel, by running each candidate step and keeping the harmless ones.
+"""Generates a straight-line kernel from every kind of tensor operation.
 
-Beside the true values it computes a few noisy twins, as if every rounding went another way. A step
-is kept only if its twins stay well inside the tolerance. Steps that jump (comparisons, floor,
-casts to integers) take only exact operands, which every correct compiler gives bit for bit.
+Steps that jump (comparisons, floor, casts to integers) take only exact operands.
 """
 
 from __future__ import annotations
@@ -10,102 +8,76 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import attrs
 import numpy as np
 
 import tilepass as tp
+from tilepass_plugins.testing.trials import ONE, Dim, Node, Trials, broadcast
 
 _EXTENTS = (1, 2, 3, 4, 5, 7, 8, 16, 17, 31, 33, 64, 100, 129, 333, 1000)
-_STRICT = tp.Tolerances(f32=1e-4, f16=5e-3, bf16=2e-2)
-_ULP = {"float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}
-_TWINS = 3
 _SMOOTH = (
     "np.exp(np.minimum({0}, 2))", "np.tanh({0})", "np.sqrt(abs({0}) + 1)", "np.log(abs({0}) + 2)",
     "np.sin({0})", "np.cos({0})", "tp.erf({0})", "tp.gelu({0})", "tp.sigmoid({0})", "{0} / 3",
-    "1 / ({0} * {0} + 1)", "{0} * 0.3", "np.arctan({0})", "np.log1p(abs({0}))", "(abs({0}) + 1) ** 1.5",
+    "1 / ({0} * {0} + 1)", "{0} * 0.3", "np.arctan({0})", "np.log1p(abs({0}))",
+    "(abs({0}) + 1) ** 1.5", "np.tan(np.clip({0}, -1, 1))", "np.arcsin(np.clip({0}, -0.5, 0.5))",
+    "np.arccos(np.clip({0}, -0.5, 0.5))", "np.arctanh(np.clip({0}, -0.5, 0.5))", "np.sinh({0})",
+    "np.cosh({0})", "np.arcsinh({0})", "np.arccosh(abs({0}) + 2)", "np.expm1(np.minimum({0}, 2))",
+    "np.reciprocal(abs({0}) + 1)", "1 / np.sqrt({0} * {0} + 1)",
 )  # fmt: skip
 _SELECTING = ("-{0}", "abs({0})", "np.maximum({0}, 0)", "np.clip({0}, 0, 1)")
 _JUMPING = {
-    "f": ("np.floor({0})", "np.ceil({0})", "np.rint({0})", "np.sign({0})", "{0} > 0.5", "{0} == 1"),
+    "f": (
+        "np.floor({0})", "np.ceil({0})", "np.rint({0})", "np.trunc({0})", "np.sign({0})",
+        "{0} > 0.5", "{0} == 1", "{0} // 0.75", "{0} % 0.75", "np.fmod({0}, 0.5)",
+        "np.isnan(np.sqrt({0}))", "np.isinf(1 / {0})", "np.isfinite(np.log({0}))",
+    ),
     "i": (
-        "{0} // 3",
-        "{0} % 5",
-        "~{0}",
-        "{0} >> 1",
-        "{0} << 2",
-        "{0} & 6",
-        "{0} < 2",
-        "np.sign({0})",
+        "{0} // 3", "{0} % 5", "~{0}", "{0} >> 1", "{0} << 2", "{0} & 6", "{0} < 2", "{0} ** 3",
+        "np.sign({0})", "np.fmod({0}, 3)", "{0} * 77 + 101",
     ),
     "b": ("~{0}",),
+}  # fmt: skip
+_OF_INTEGERS = (
+    "{0} // ({1} | 1)", "{0} % ({1} | 1)", "{0} << ({1} & 7)", "{0} >> ({1} & 7)", "{0} ** ({1} & 3)"
+)  # fmt: skip
+_OF_FLOATS = (
+    "{0} / (abs({1}) + 1)", "{0} / ({1} * {1} + 2)", "np.arctan2({0}, abs({1}) + 1)",
+    "(abs({0}) + 1) ** np.clip({1}, -2, 2)",
+)  # fmt: skip
+_REDUCTIONS = {
+    "f": ("sum", "sum", "sum", "mean", "mean", "max", "max", "min", "prod"),
+    "i": ("sum", "sum", "max", "min", "prod"),
+    "b": ("any", "all", "sum"),
 }
-
-
-class Dim(NamedTuple):
-    extent: int
-    name: str = ""
-    """Empty for a static size, and "?" for a dynamic one that has no name."""
-
-    def of(self, extent: int) -> Dim:
-        return Dim(extent, "?" if self.name else "")
-
-
-_ONE = Dim(1)
-
-
-@attrs.frozen(eq=False)
-class Node:
-    name: str
-    dims: tuple[Dim, ...]
-    value: Any
-    exact: bool = True
-    expression: str = ""
-    operands: tuple[Node, ...] = ()
-
-    @property
-    def dtype(self) -> tp.DType:
-        return tp.DType.of(self.value.dtype)
-
-    @property
-    def kind(self) -> str:
-        return "f" if self.dtype.is_float else "i" if self.dtype.is_integer else "b"
+_HALVES = (tp.DType.f16, tp.DType.bf16)
 
 
 def _spelt(dtype: tp.DType) -> str:
     return "ml_dtypes.bfloat16" if dtype is tp.DType.bf16 else f"np.{dtype.numpy_name}"
 
 
-def _broadcast(*nodes: Node) -> tuple[Dim, ...] | None:
-    rank, dims = max(len(node.dims) for node in nodes), []
-    for axis in range(-rank, 0):
-        real = [n.dims[axis] for n in nodes if -axis <= len(n.dims) and n.dims[axis] != _ONE]
-        if len({dim.extent for dim in real}) > 1:
-            return None
-        dims.append(max(real, key=lambda dim: dim.name, default=_ONE))
-    return tuple(dims)
+def _sizes(node: Node) -> list[str]:
+    """Its shape in Python, where it is the first operand."""
+    return [
+        f"{{0}}.shape[{axis}]" if dim.name else str(dim.extent)
+        for axis, dim in enumerate(node.dims)
+    ]
 
 
-class Graph:
+class Graph(Trials):
+    """Each move tries one step on a value, and gives None if that does not suit it."""
+
     def __init__(self, seed: int, dtypes: Sequence[str], elements: int, matmul: bool) -> None:
-        self.random, self.noise = random.Random(seed), np.random.default_rng(abs(seed))
-        self.dtypes, self.elements = [tp.DType[name] for name in dtypes], elements
-        self.nodes: list[Node] = []
-        self.worlds: list[dict[str, Any]] = [{"np": np, "tp": tp} for _ in range(1 + _TWINS)]
-        self.moves = (
-            [self._unary] * 3
-            + [self._binary] * 4
-            + [self._reduce] * 3
-            + [self._product] * 2 * matmul
-        )
-        self.moves += [
-            self._where,
-            self._cast,
-            self._transpose,
-            self._slice,
-            self._reshape,
-            self._join,
+        super().__init__(seed, elements)
+        self.random, self.dtypes = random.Random(seed), [tp.DType[name] for name in dtypes]
+        self.products, self.needs_product = [*[self._product] * 3, self._convolve], matmul
+        self.moves = [
+            *[self._unary, self._binary] * 5,
+            *[self._reduce] * 4,
+            *self.products * matmul,
+            *(self._where, self._cast, self._source, self._retype, self._gather),
+            *(self._transpose, self._slice, self._reshape, self._join, self._rearrange),
         ]
 
     def generate(self, steps: int) -> tuple[str, tuple[Any, ...]]:
@@ -116,82 +88,18 @@ class Graph:
             extent = pick([extent for extent in _EXTENTS if extent <= room])
             dims.append(Dim(extent, f"n{axis}" if self.random.random() < dynamic else ""))
         self.random.shuffle(dims)
-        last, made = self._input(tuple(dims), pick(self.dtypes)), list[Node]()
+        last, made = self.input(tuple(dims), pick(self.dtypes)), list[Node]()
         wanted = self.random.randint(1, steps)
+        product_at = self.random.randrange(wanted) if self.needs_product else -1
         while len(made) < wanted:
-            if node := pick(self.moves)(last if self.random.random() < 0.8 else pick(self.nodes)):
+            if len(made) == product_at:
+                node = pick(self.products)(last) or self._product(self._matrix())
+            else:
+                node = pick(self.moves)(last if self.random.random() < 0.8 else pick(self.nodes))
+            if node:
                 made.append(last := node)
         read = {operand for node in made for operand in node.operands}
-        return self._text([n for n in made if n not in read or self.random.random() < 0.1])
-
-    def _text(self, results: list[Node]) -> tuple[str, tuple[Any, ...]]:
-        needed = set(results)
-        for node in reversed(self.nodes):
-            needed.update(node.operands if node in needed else ())
-        inputs = [node for node in self.nodes if node in needed and not node.expression]
-        shapes = [", ".join(dim.name or str(dim.extent) for dim in node.dims) for node in inputs]
-        types = [f'{n.name}="{n.dtype}[{shape}]"' for n, shape in zip(inputs, shapes, strict=True)]
-        body = [
-            f"    {n.name} = {n.expression}" for n in self.nodes if n in needed and n.expression
-        ]
-        lines = [
-            *["import ml_dtypes"] * any("ml_dtypes" in line for line in body),
-            "import numpy as np\n\nimport tilepass as tp\n\n",
-            f"@tp.kernel({', '.join(types)})",
-            f"def graph({', '.join(node.name for node in inputs)}):",
-            *body,
-            f"    return {', '.join(node.name for node in results)}\n",
-        ]
-        return "\n".join(lines), tuple(node.value for node in inputs)
-
-    def _input(self, dims: tuple[Dim, ...], dtype: tp.DType) -> Node:
-        whole = self.noise.integers(-16, 17, [dim.extent for dim in dims])
-        value = whole / 8 if dtype.is_float else whole > 0 if dtype is tp.DType.bool else whole
-        dims = tuple(Dim(dim.extent) if dim.name == "?" else dim for dim in dims)
-        self.nodes.append(
-            node := Node(f"x{len(self.nodes)}", dims, np.asarray(value).astype(dtype.numpy))
-        )
-        for world in self.worlds:
-            world[node.name] = node.value
-        return node
-
-    def _step(self, form: str, dims: Any, *operands: Node, rounds: str = "never") -> Node | None:
-        """Try a step, which `rounds` never, maybe (not on short binary fractions) or always."""
-        expression = form.format(*(operand.name for operand in operands))
-        if dims is None or len(dims) > 6 or math.prod(dim.extent for dim in dims) > self.elements:
-            return None
-        if "ml_dtypes" in expression:
-            for world in self.worlds:
-                world["ml_dtypes"] = __import__("ml_dtypes")
-        with np.errstate(all="ignore"):
-            value, *twins = (eval(expression, world) for world in self.worlds)
-            if value.dtype.name not in (*_ULP, "int8", "uint8", "int16", "int32", "int64", "bool"):
-                return None
-            exact = all(operand.exact for operand in operands)
-            if value.dtype.name in _ULP and rounds != "never":
-                wide = {node.name: np.asarray(node.value, np.float64) for node in operands}
-                exact &= rounds == "maybe" and not np.any(value.astype(np.float64) * 4096 % 1)
-                exact = exact and np.array_equal(
-                    eval(expression.partition(".astype")[0], self.worlds[0] | wide), value
-                )
-                twins = twins if exact else [self._shaken(twin, operands) for twin in twins]
-            if value.dtype.name in _ULP and not np.all(abs(value.astype(np.float32)) < 1000):
-                return None
-            if any(tp.difference(np.asarray(twin), value, _STRICT) for twin in twins):
-                return None
-        node = Node(f"v{len(self.nodes)}", tuple(dims), value, exact, expression, operands)
-        for world, seen in zip(self.worlds, (value, *twins), strict=True):
-            world[node.name] = seen
-        self.nodes.append(node)
-        return node
-
-    def _shaken(self, value: Any, operands: Sequence[Node]) -> Any:
-        scale = max(
-            1.0, *(float(abs(node.value.astype(np.float32)).max(initial=0)) for node in operands)
-        )
-        relative, absolute = self.noise.choice((-1, 1), (2, *value.shape))
-        shaken = value.astype(np.float64) * (1 + relative * _ULP[value.dtype.name])
-        return (shaken + absolute * scale * _ULP["float32"]).astype(value.dtype)
+        return self.text([n for n in made if n not in read or self.random.random() < 0.1])
 
     def _partner(self, node: Node, dtype: tp.DType | None = None) -> Node:
         """Something that broadcasts with `node`: an earlier value, or a new input."""
@@ -199,26 +107,24 @@ class Graph:
             node.dtype if self.random.random() < 0.9 else self.random.choice(self.dtypes)
         )
         earlier = [
-            n for n in self.nodes if n is not node and n.dtype is dtype and _broadcast(n, node)
+            n for n in self.nodes if n is not node and n.dtype is dtype and broadcast(n, node)
         ]
         if earlier and self.random.random() < 0.6:
             return self.random.choice(earlier)
-        dims = [dim if self.random.random() < 0.65 else _ONE for dim in node.dims]
-        return self._input(tuple(dims[self.random.choice((0, 0, 0, 1, 2)) :]), dtype)
+        dims = [dim if self.random.random() < 0.65 else ONE for dim in node.dims]
+        return self.input(tuple(dims[self.random.choice((0, 0, 0, 1, 2)) :]), dtype)
 
     def _unary(self, a: Node) -> Node | None:
         pick, chance = self.random.choice, self.random.random()
-        if a.kind == "b" or (a.exact and chance < (0.5 if a.kind == "i" else 0.15)):
-            return self._step(pick(_JUMPING[a.kind]), a.dims, a)
+        if a.kind == "b" or (a.exact and chance < (0.5 if a.kind == "i" else 0.25)):
+            return self.step(pick(_JUMPING[a.kind]), a.dims, a)
         if a.dtype is tp.DType.bf16:  # NumPy would round after each part of a longer form.
-            return self._step(
-                pick(("-{0}", "abs({0})", "np.tanh({0})")), a.dims, a, rounds="always"
-            )
+            return self.step(pick(("-{0}", "abs({0})", "np.tanh({0})")), a.dims, a, rounds="always")
         if a.kind == "f" and chance > 0.5:
-            return self._step(pick(_SMOOTH), a.dims, a, rounds="always")
+            return self.step(pick(_SMOOTH), a.dims, a, rounds="always")
         if self.random.random() < 0.5:
-            return self._step(pick(_SELECTING), a.dims, a)
-        return self._step(
+            return self.step(pick(_SELECTING), a.dims, a)
+        return self.step(
             pick(("{0} * 2", "{0} + 1", "3 - {0}", "{0} * {0}")), a.dims, a, rounds="maybe"
         )
 
@@ -230,22 +136,23 @@ class Graph:
         if "f" not in (a.kind, b.kind):
             choices += [(f"{{0}} {sign} {{1}}", "never") for sign in "&|^"]
         if a.kind == b.kind == "i":
-            choices += [("{0} // ({1} | 1)", "never"), ("{0} % ({1} | 1)", "never")]
+            choices += [(form, "never") for form in _OF_INTEGERS]
         if a.kind == b.kind == "f" and b.dtype is not tp.DType.bf16:
-            choices += [("{0} / (abs({1}) + 1)", "always")] * 2
+            choices += [(form, "always") for form in _OF_FLOATS]
         if a.exact and b.exact:
-            choices += [
-                (f"{{0}} {self.random.choice(('<', '<=', '==', '!=', '>'))} {{1}}", "never")
-            ]
+            signs = self.random.sample(("<", "<=", "==", "!=", ">", ">="), 2)
+            choices += [(f"{{0}} {sign} {{1}}", "never") for sign in signs]
+            logic = self.random.choice(("and", "or", "xor"))
+            choices += [(f"np.logical_{logic}({{0}}, {{1}})", "never")]
         form, rounds = self.random.choice(choices)
         if tp.DType.bf16 in (a.dtype, b.dtype) and a.dtype is not b.dtype:
             return None
-        return self._step(form, _broadcast(a, b), a, b, rounds=rounds)
+        return self.step(form, broadcast(a, b), a, b, rounds=rounds)
 
     def _where(self, a: Node) -> Node | None:
         test, b = self._partner(a), self._partner(a, a.dtype)
         form = "np.where({0}, {1}, {2})" if test.kind == "b" else "np.where({0} > 0, {1}, {2})"
-        return self._step(form, _broadcast(test, a, b), test, a, b) if test.exact else None
+        return self.step(form, broadcast(test, a, b), test, a, b) if test.exact else None
 
     def _cast(self, a: Node) -> Node | None:
         dtype = self.random.choice(self.dtypes)
@@ -257,32 +164,31 @@ class Graph:
                 or (dtype is tp.DType.u8 and np.any(wide < 0))
             ):
                 return None
-        return self._step(f"{{0}}.astype({_spelt(dtype)})", a.dims, a, rounds="maybe")
+        return self.step(f"{{0}}.astype({_spelt(dtype)})", a.dims, a, rounds="maybe")
 
     def _reduce(self, a: Node) -> Node | None:
         pick, rank = self.random.choice, len(a.dims)
-        kinds = {"f": "sum sum mean max min", "i": "sum max min", "b": "any all sum"}[
-            a.kind
-        ].split()
-        kind = pick(kinds + [pick(("argmax", "argmin"))] * a.exact)
+        kind = pick(_REDUCTIONS[a.kind] + (pick(("argmax", "argmin")),) * a.exact)
         if not rank or any(dim.extent == 0 for dim in a.dims):
             return None
         count = 1 if "arg" in kind else pick((1, 1, self.random.randint(1, rank)))
         axes = sorted(self.random.sample(range(rank), count))
         keep = self.random.random() < 0.7
         dims = [
-            _ONE if at in axes else dim for at, dim in enumerate(a.dims) if keep or at not in axes
+            ONE if at in axes else dim for at, dim in enumerate(a.dims) if keep or at not in axes
         ]
         options = f"axis={axes[0] if count == 1 else tuple(axes)}" + ", keepdims=True" * keep
-        if kind in ("sum", "mean") and a.dtype in (tp.DType.f16, tp.DType.bf16):
+        if kind in ("sum", "mean", "prod") and a.dtype in _HALVES:
             options += ", dtype=np.float32"  # Along some axes NumPy adds in half precision.
-        rounds = {"sum": "maybe", "mean": "always"}.get(kind, "never")
-        return self._step(f"{{0}}.{kind}({options})", dims, a, rounds=rounds)
+        if kind == "prod" and a.kind == "f" and math.prod(a.dims[at].extent for at in axes) > 8:
+            return None  # In another order, a long one may overflow on the way.
+        rounds = {"sum": "maybe", "mean": "always", "prod": "always"}.get(kind, "never")
+        return self.step(f"{{0}}.{kind}({options})", dims, a, rounds=rounds)
 
     def _transpose(self, a: Node) -> Node | None:
         order = self.random.sample(range(len(a.dims)), len(a.dims))
         form = f"{{0}}.transpose{tuple(order)}"
-        return self._step(form, [a.dims[at] for at in order], a) if order != sorted(order) else None
+        return self.step(form, [a.dims[at] for at in order], a) if order != sorted(order) else None
 
     def _slice(self, a: Node) -> Node | None:
         parts, dims, pick = [], [], self.random.choice
@@ -305,13 +211,10 @@ class Graph:
             dims.append(dim if parts[-1] == ":" else dim.of(len(range(dim.extent)[slice(*part)])))
         if not parts or (any(dim.extent == 0 for dim in dims) and self.random.random() < 0.8):
             return None
-        return self._step(f"{{0}}[{', '.join(parts)}]", dims, a)
+        return self.step(f"{{0}}[{', '.join(parts)}]", dims, a)
 
     def _reshape(self, a: Node) -> Node | None:
-        at, dims = self.random.randint(0, len(a.dims)), list(a.dims)
-        sizes = [
-            f"{{0}}.shape[{axis}]" if dim.name else str(dim.extent) for axis, dim in enumerate(dims)
-        ]
+        at, dims, sizes = self.random.randint(0, len(a.dims)), list(a.dims), _sizes(a)
         if at + 1 < len(dims):
             merged = Dim(
                 dims[at].extent * dims[at + 1].extent, "?" * bool(dims[at].name + dims[at + 1].name)
@@ -322,8 +225,8 @@ class Graph:
             dims[at:], sizes[at:] = [Dim(half), Dim(2)], [str(half), "2"]
         else:
             at = self.random.randint(0, len(dims))
-            return self._step(f"np.expand_dims({{0}}, {at})", [*dims[:at], _ONE, *dims[at:]], a)
-        return self._step(f"{{0}}.reshape({', '.join(sizes)})", dims, a)
+            return self.step(f"np.expand_dims({{0}}, {at})", [*dims[:at], ONE, *dims[at:]], a)
+        return self.step(f"{{0}}.reshape({', '.join(sizes)})", dims, a)
 
     def _join(self, a: Node) -> Node | None:
         if not a.dims:
@@ -332,23 +235,117 @@ class Graph:
         if chance < 0.3:
             widths = [(1, 2) if axis == at else (0, 0) for axis in range(len(dims))]
             dims[at] = dims[at].of(dims[at].extent + 3)
-            return self._step(f"np.pad({{0}}, {widths})", dims, a)
-        if chance < 0.5 and dims[at].extent:
-            indices = self._input((Dim(self.random.choice(_EXTENTS[:10])),), tp.DType.i32)
-            indices.value[...] %= dims[at].extent
-            dims[at] = indices.dims[0]
-            return self._step(
-                f"np.take({{0}}, {{1}} % {{0}}.shape[{at}], axis={at})", dims, a, indices
-            )
+            return self.step(f"np.pad({{0}}, {widths})", dims, a)
         b = self.random.choice([n for n in self.nodes if (n.dims, n.dtype) == (a.dims, a.dtype)])
+        if chance < 0.5:
+            dims.insert(at := at + self.random.randint(0, 1), Dim(2))
+            return self.step(f"np.stack([{{0}}, {{1}}], axis={at})", dims, a, b)
         dims[at] = dims[at].of(2 * dims[at].extent)
-        return self._step(f"np.concatenate([{{0}}, {{1}}], axis={at})", dims, a, b)
+        return self.step(f"np.concatenate([{{0}}, {{1}}], axis={at})", dims, a, b)
+
+    def _source(self, a: Node) -> Node | None:
+        """Mix in positions, sizes or random numbers."""
+        if not a.dims or a.kind == "b":
+            return None
+        at, dtype = self.random.randrange(len(a.dims)), _spelt(a.dtype)
+        size, trailing = _sizes(a)[at], ", None" * (len(a.dims) - at - 1)
+        seed = self.random.randrange(100)
+        forms = [
+            f"{{0}} + (tp.arange({size}) % 7).astype({dtype})[:{trailing}]",
+            f"{{0}} - tp.arange({size} - 1, -1, -1, dtype={dtype})[:{trailing}]",
+            f"{{0}} + tp.full((), {size} // 3 % 5, {dtype})",
+            f"np.where(tp.rand({{0}}.shape, {seed}) < 0.5, {{0}}, {dtype}(0))",
+            *[f"{{0}} * (np.arange({size}) % 3).astype({dtype})[:{trailing}]"] * size.isdigit(),
+            *[f"np.tril({{0}}, {seed % 3 - 1})"] * (len(a.dims) > 1),
+            *[f"{{0}} + tp.randn({{0}}.shape, {seed})"] * (a.dtype is tp.DType.f32),
+        ]
+        return self.step(self.random.choice(forms), a.dims, a, rounds="always")
+
+    def _retype(self, a: Node) -> Node | None:
+        """The same bytes as integers. Those of a float zero depend on its sign, which is free."""
+        dtype, dims = self.random.choice(self.dtypes), list(a.dims)
+        if not (dims and a.exact and dtype.is_integer):
+            return None
+        count, odd = divmod(dims[-1].extent * a.dtype.size, dtype.size)
+        if odd or (dims[-1].name and dtype.size > a.dtype.size):
+            return None
+        dims[-1] = dims[-1] if dtype.size == a.dtype.size else dims[-1].of(count)
+        source = f"({{0}} + {_spelt(a.dtype)}(0))" if a.kind == "f" else "{0}"
+        return self.step(f"{source}.copy().view({_spelt(dtype)})", dims, a)
+
+    def _gather(self, a: Node) -> Node | None:
+        if not a.dims or any(dim.extent == 0 for dim in a.dims):
+            return None
+        pick, at = self.random.choice, self.random.randrange(len(a.dims))
+        before, after, count = a.dims[:at], a.dims[at + 1 :], Dim(pick(_EXTENTS[:10]))
+        if self.random.random() < 0.6:
+            function, shape = "take", pick(((count,), (count,), (Dim(2), count)))
+            dims = (*before, *shape, *after)
+        else:
+            function, shape = "take_along_axis", (dims := (*before, count, *after))
+        if math.prod(dim.extent for dim in dims) > self.elements:
+            return None
+        indices = self.input(shape, pick((tp.DType.i32, tp.DType.i64)))
+        extent = a.dims[at].extent
+        indices.value[...] = self.noise.integers(-extent, extent, indices.value.shape)
+        return self.step(f"np.{function}({{0}}, {{1}}, axis={at})", dims, a, indices)
+
+    def _rearrange(self, a: Node) -> Node | None:
+        if not a.dims or any(dim.extent == 0 for dim in a.dims):
+            return None
+        at, dims = self.random.randrange(len(a.dims)), list(a.dims)
+        dim, count = dims[at], self.random.randint(1, 3)
+        match self.random.choice(("split", "repeat", "roll", "broadcast", "windows")):
+            case "split":
+                form = f"np.array_split({{0}}, {count + 1}, axis={at})[1]"
+                dims[at] = dim.of(len(np.array_split(range(dim.extent), count + 1)[1]))
+            case "repeat":
+                form, dims[at] = f"{{0}}.repeat({count}, axis={at})", dim.of(dim.extent * count)
+            case "roll":
+                form = f"np.roll({{0}}, {count}, axis={at})"
+            case "windows" if count <= dim.extent:
+                form = f"np.lib.stride_tricks.sliding_window_view({{0}}, {count}, axis={at})"
+                dims[at] = dim.of(dim.extent - count + 1)
+                dims.append(Dim(count))
+            case _:
+                form, dims = f"np.broadcast_to({{0}}, ({count}, *{{0}}.shape))", [Dim(count), *dims]
+        return self.step(form, dims, a)
+
+    def _matrix(self) -> Node:
+        pick = self.random.choice
+        rows = pick([extent for extent in _EXTENTS if extent <= self.elements])
+        depth = pick([extent for extent in _EXTENTS if extent * rows <= self.elements])
+        dims = [
+            Dim(n, pick(("", f"m{len(self.nodes)}_{at}"))) for at, n in enumerate((rows, depth))
+        ]
+        dtypes = [dtype for dtype in self.dtypes if dtype.is_float or dtype is tp.DType.i8]
+        return self.input(tuple(dims), pick(dtypes or [tp.DType.f16]))
 
     def _product(self, a: Node) -> Node | None:
         if len(a.dims) < 2 or not (a.kind == "f" or a.dtype is tp.DType.i8):
             return None
-        columns = Dim(self.random.choice(_EXTENTS[:13]))
-        flipped = self.random.random() < 0.3
-        b = self._input((a.dims[-1], columns)[:: -1 if flipped else 1], a.dtype)
-        form = f"np.matmul({{0}}, {{1}}{'.T' * flipped}, dtype=np.{'float32' if a.kind == 'f' else 'int32'})"
-        return self._step(form, (*a.dims[:-1], columns), a, b, rounds="always")
+        name = f"c{len(self.nodes)}" * (self.random.random() < 0.2)
+        columns = Dim(self.random.choice(_EXTENTS[:13]), name)
+        flipped, batch = self.random.random() < 0.3, a.dims[:-2] * (self.random.random() < 0.4)
+        dims = (*batch, *(a.dims[-1], columns)[:: -1 if flipped else 1])
+        if math.prod(dim.extent for dim in dims) > 4 * self.elements:
+            return None
+        total = "np.float32" if a.kind == "f" else "np.int32"
+        form = f"np.matmul({{0}}, {{1}}{'.mT' * flipped}, dtype={total})"
+        return self.step(
+            form, (*a.dims[:-1], columns), a, self.input(dims, a.dtype), rounds="always"
+        )
+
+    def _convolve(self, a: Node) -> Node | None:
+        if len(a.dims) not in (3, 4) or a.dtype not in (tp.DType.f32, tp.DType.f16):
+            return None
+        *batch, channels, height, width = a.dims
+        taps, stride, padding = (self.random.randint(*span) for span in ((1, 3), (1, 2), (0, 1)))
+        if min(height.extent, width.extent) < taps or not 0 < channels.extent <= 64:
+            return None
+        filters = Dim(self.random.choice(_EXTENTS[:9]))
+        image = [d.of((d.extent + 2 * padding - taps) // stride + 1) for d in (height, width)]
+        options = f"stride={stride}, padding={padding}, dtype=np.float32"
+        form = f"tp.conv2d({{0}}{'' if batch else '[None]'}, {{1}}, {options})"
+        weights = self.input((filters, channels, Dim(taps), Dim(taps)), a.dtype)
+        return self.step(form, (*(batch or [ONE]), filters, *image), a, weights, rounds="always")

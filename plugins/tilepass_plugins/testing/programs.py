@@ -17,22 +17,7 @@ import tilepass as tp
 from tilepass_plugins.testing.graphs import Graph
 from tilepass_plugins.testing.loop_nests import LoopNest
 
-DTYPES = (
-    "f32",
-    "f32",
-    "f32",
-    "f32",
-    "f16",
-    "f16",
-    "bf16",
-    "i32",
-    "i32",
-    "i16",
-    "i8",
-    "u8",
-    "i64",
-    "bool",
-)
+DTYPES = (*["f32"] * 4, *["f16", "i32"] * 2, "bf16", "i16", "i8", "u8", "i64", "bool")
 """The element types of a graph's inputs. One that is listed more often is chosen more often."""
 
 
@@ -64,7 +49,7 @@ def random_graph(
     elements: int = 20_000,
     matmul: bool = False,
 ) -> Sample:
-    """Up to `steps` elementwise operations, broadcasts, reductions, transposes, slices and joins.
+    """Up to `steps` elementwise operations, broadcasts, reductions, slices, joins and gathers.
 
     Sizes are static or dynamic, and no array has more than `elements`.
     """

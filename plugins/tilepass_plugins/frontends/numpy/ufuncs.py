@@ -13,6 +13,7 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.frontends.numpy import operands
+from tilepass_plugins.frontends.numpy.comparisons import COMPARISONS, comparable
 from tilepass_plugins.frontends.numpy.operands import deliver, element, matched, operand, value_of
 from tilepass_plugins.frontends.numpy.trace import Trace
 from tilepass_plugins.frontends.numpy.values import (
@@ -23,7 +24,6 @@ from tilepass_plugins.frontends.numpy.values import (
     Traced,
     computed,
     fresh,
-    is_integer,
     name_of,
     number,
     size_of,
@@ -47,14 +47,13 @@ _OPERATIONS: dict[Any, tp.OpDef] = {
     np.less: tensor.lt, np.less_equal: tensor.le, np.greater: tensor.gt,
     np.greater_equal: tensor.ge,
 }  # fmt: skip
-_ON_BOOLS = {
+_ON_BOOLS: dict[Any, tp.OpDef] = {
     **dict.fromkeys((np.add, np.maximum, np.bitwise_or), tensor.logical_or),
     **dict.fromkeys((np.multiply, np.minimum, np.bitwise_and), tensor.logical_and),
     np.bitwise_xor: tensor.logical_xor,
     np.invert: tensor.logical_not,
 }
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _TESTS = (np.isnan, np.isinf, np.isfinite)
 
 
@@ -119,29 +118,6 @@ def is_number(x: Any) -> bool:
     return not isinstance(x, np.ndarray) or x.ndim == 0
 
 
-def _compared(trace: Trace, ufunc: Any, inputs: list[Any]) -> np.dtype[Any]:
-    """The type to compare in. NumPy compares integers with Python's numbers exactly."""
-    dtype = operands.promoted(*inputs)
-    for side, (x, other) in enumerate((inputs, inputs[::-1])):
-        if (own := operands.promoted(other)).kind not in "iub":
-            continue
-        if type(x) is float:
-            upwards = (ufunc in (np.less, np.greater_equal)) == (side == 1)
-            if math.isnan(x) or (ufunc in (np.equal, np.not_equal) and not x.is_integer()):
-                inputs[:] = [np.not_equal(other, other), True]  # Never equal, less or greater.
-                if ufunc in (np.less, np.less_equal):
-                    inputs.reverse()
-                return np.dtype(bool)
-            x = max(min(x, 2**63 - 1), -(2**63))
-            x = inputs[side] = math.ceil(x) if upwards else math.floor(x)
-            dtype = operands.promoted(*inputs)
-        if operands.spec(x) == "int" and own.kind != "b" and own.itemsize < 8:
-            trusted = isinstance(x, Int) and own.itemsize == 4  # Sizes fit in 32 bits.
-            fits = is_integer(x) and trace.decide(operands.fits(size_of(x), element(own)))
-            dtype = dtype if trusted or fits else np.dtype(np.int64)
-    return dtype
-
-
 def elementwise(
     trace: Trace, ufunc: Any, given: Sequence[Any], dtype: Any = None, casting: str = "same_kind"
 ) -> Tensor:
@@ -149,8 +125,8 @@ def elementwise(
     if ufunc not in _OPERATIONS and ufunc not in _COMPOSITES and ufunc is not np.square:
         raise unsupported(name_of(ufunc))
     result = inner = _result_type(ufunc, dtype, casting, *map(operands.spec, inputs))
-    if ufunc in _COMPARISONS:
-        inner = _compared(trace, ufunc, inputs)
+    if ufunc in COMPARISONS:
+        inner = comparable(trace, ufunc, inputs)
     elif result.kind == "b" and ufunc not in _LOGICAL:
         inner = operands.promoted(*inputs)
     is_double = inner == np.float64 and all(map(is_number, inputs))
@@ -209,7 +185,7 @@ def _ufunc(trace: Trace, ufunc: Any, method: str, inputs: Sequence[Any], **optio
     if unknown := sorted(options.keys() - {"dtype"}):
         raise unsupported(f"the argument '{unknown[0]}' of {name_of(ufunc)}")
     if out is None and not options and ufunc in ON_SIZES and all(map(_is_index, inputs)):
-        type = np.bool_ if ufunc in _COMPARISONS else np.int64
+        type = np.bool_ if ufunc in COMPARISONS else np.int64
         return number(trace, trace.simplify(ON_SIZES[ufunc](*map(size_of, inputs))), type)
     result = elementwise(trace, ufunc, inputs, options.get("dtype"), casting)
     if where is not True:
