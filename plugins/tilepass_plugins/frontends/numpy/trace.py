@@ -23,9 +23,9 @@ State = tuple[tp.Value, tp.Location | None]
 
 def is_users(namespace: dict[str, Any]) -> bool:
     """Whether these are the globals of a kernel's own code, not of a library."""
-    return str(namespace.get("__package__") or _module_name(namespace)).partition(".")[0] not in (
-        _HIDDEN
-    )
+    package = str(namespace.get("__package__") or _module_name(namespace))
+    # The test kit holds kernels, such as those of the conformance suite.
+    return package.partition(".")[0] not in _HIDDEN or package == "tilepass_plugins.testing"
 
 
 def _module_name(namespace: dict[str, Any]) -> Any:

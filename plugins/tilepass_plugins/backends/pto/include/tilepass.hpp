@@ -29,7 +29,8 @@
 #endif
 
 // The device compiles a mixed kernel once for each kind of core. The host compiles it once, and asks.
-#if defined(PTO_HOST)
+#if defined(TILEPASS_ON_CUBE)
+#elif defined(PTO_HOST)
 #define TILEPASS_ON_CUBE if (pto::host::this_core().is_cube)
 #define TILEPASS_ON_VECTOR if (!pto::host::this_core().is_cube)
 #else
