@@ -1,0 +1,37 @@
+"""The `onnx` front end: translates a model's graph into the tensor form, node by node.
+
+`model` reads the file and `graph` walks its nodes, expanding functions. The converters are in
+`operators`; each writes through a `node.Node`. `folding` works out the small tensors that hold
+shapes, so that they become sizes and never reach the device.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tilepass as tp
+
+
+class Onnx(tp.Frontend):
+    """Reads an ONNX model: FILE.onnx."""
+
+    name = "onnx"
+
+    def accepts(self, source: object) -> bool:
+        return isinstance(source, str) and source.lower().endswith(".onnx")
+
+    def load(self, source: Any, sizes: Mapping[str, int]) -> tp.Program:
+        if importlib.util.find_spec("onnx") is None:
+            hint = "install the extra: pip install 'tilepass[onnx]'"
+            raise tp.Error("reading a model needs the package 'onnx'", tp.Location(source), hint)
+        from tilepass_plugins.frontends.onnx.entry import translate_model
+        from tilepass_plugins.frontends.onnx.model import Model
+
+        try:
+            model = Model.read(Path(source))
+            return tp.Program(translate_model(model, sizes), model.evaluate)
+        except tp.Error as error:
+            raise error.at(tp.Location(source)) from None

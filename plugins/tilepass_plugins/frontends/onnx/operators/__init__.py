@@ -1,0 +1,31 @@
+"""The converters, one module for each family of operators."""
+
+from tilepass_plugins.frontends.onnx.operators import (
+    activations,
+    convolution,
+    elementwise,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    shapes,
+    sources,
+)
+
+FAMILIES = tuple(
+    module.FAMILY
+    for module in (
+        elementwise,
+        activations,
+        reductions,
+        normalization,
+        products,
+        convolution,
+        pooling,
+        shapes,
+        indexing,
+        sources,
+    )
+)
+CONVERTERS = {name: each for family in FAMILIES for name, each in family.converters.items()}

@@ -1,0 +1,171 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+
+import tilepass as tp
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import Term
+from tilepass_plugins.frontends.onnx.model import element_type
+from tilepass_plugins.frontends.onnx.node import Node, reshaped, where, widened
+from tilepass_plugins.frontends.onnx.operators.family import Family, chosen
+
+FAMILY = Family("Elementwise")
+_SAME = {
+    "Abs": tensor.absolute,
+    "Acos": tensor.acos,
+    "Acosh": tensor.acosh,
+    "Add": tensor.add,
+    "And": tensor.logical_and,
+    "Asin": tensor.asin,
+    "Asinh": tensor.asinh,
+    "Atan": tensor.atan,
+    "Atanh": tensor.atanh,
+    "BitwiseAnd": tensor.bit_and,
+    "BitwiseNot": tensor.bit_not,
+    "BitwiseOr": tensor.bit_or,
+    "BitwiseXor": tensor.bit_xor,
+    "Ceil": tensor.ceil,
+    "Cos": tensor.cos,
+    "Cosh": tensor.cosh,
+    "Equal": tensor.eq,
+    "Erf": tensor.erf,
+    "Exp": tensor.exp,
+    "Expm1": tensor.expm1,
+    "Floor": tensor.floor,
+    "Greater": tensor.gt,
+    "GreaterOrEqual": tensor.ge,
+    "IsNaN": tensor.isnan,
+    "Less": tensor.lt,
+    "LessOrEqual": tensor.le,
+    "Log": tensor.log,
+    "Log1p": tensor.log1p,
+    "Mul": tensor.mul,
+    "Neg": tensor.neg,
+    "Not": tensor.logical_not,
+    "Or": tensor.logical_or,
+    "Reciprocal": tensor.reciprocal,
+    "Round": tensor.rint,
+    "Sign": tensor.sign,
+    "Sin": tensor.sin,
+    "Sinh": tensor.sinh,
+    "Sqrt": tensor.sqrt,
+    "Sub": tensor.sub,
+    "Tan": tensor.tan,
+    "Where": tensor.where,
+    "Xor": tensor.logical_xor,
+}
+
+
+def apply(definition: tp.OpDef, node: Node, *inputs: Term) -> Term:
+    first, *rest = node.matched(*inputs)
+    return first.apply(definition, *rest)
+
+
+def _chain(definition: tp.OpDef, node: Node, *inputs: Term) -> Term:
+    return reduce(partial(apply, definition, node), inputs)
+
+
+for _name, _definition in _SAME.items():
+    FAMILY.converts(_name)(partial(apply, _definition))
+for _name, _definition in ("Max", tensor.maximum), ("Min", tensor.minimum), ("Sum", tensor.add):
+    FAMILY.converts(_name)(partial(_chain, _definition))
+
+
+@FAMILY.converts("Mean")
+def _mean(node: Node, *inputs: Term) -> Term:
+    return (_chain(tensor.add, node, *map(widened, inputs)) / len(inputs)).cast(inputs[0].dtype)
+
+
+def _is_natural(node: Node, x: Term) -> bool:
+    array = node.writer.known(x)
+    return array is not None and all(node.at_most(0, n) for n in array.ravel().tolist())
+
+
+@FAMILY.converts("Div")
+def divide(node: Node, a: Term, b: Term) -> Term:
+    """Integers divide towards zero."""
+    a, b = node.matched(a, b)
+    if a.dtype.is_float:
+        return a / b
+    floors = a.dtype is tp.DType.u8 or (_is_natural(node, a) and _is_natural(node, b))
+    return (a if floors else a - a.apply(tensor.fmod, b)).apply(tensor.floor_div, b)
+
+
+@FAMILY.converts("Mod")
+def _mod(node: Node, a: Term, b: Term, fmod: int = 0) -> Term:
+    return apply(tensor.fmod if fmod else tensor.remainder, node, a, b)
+
+
+@FAMILY.converts("Pow")
+def _pow(node: Node, x: Term, y: Term) -> Term:
+    x, y = node.matched(x, y)
+    if x.dtype is y.dtype or not (x.dtype.is_float or y.dtype.is_float):
+        return x.apply(tensor.power, y.cast(x.dtype))
+    real = x.cast(tp.DType.f32).apply(tensor.power, y.cast(tp.DType.f32)).cast(x.dtype)
+    if x.dtype.is_float:
+        return real
+    is_whole = y.apply(tensor.eq, y.apply(tensor.floor))  # Then the power is exact.
+    return where(is_whole, x.apply(tensor.power, y.cast(x.dtype)), real)
+
+
+@FAMILY.converts("BitShift")
+def _bit_shift(node: Node, x: Term, y: Term, direction: str) -> Term:
+    shifts = {"LEFT": tensor.shift_left, "RIGHT": tensor.shift_right}
+    return apply(chosen(shifts, direction, "direction"), node, x, y)
+
+
+@FAMILY.converts("IsInf")
+def _is_inf(node: Node, x: Term, detect_negative: int = 1, detect_positive: int = 1) -> Term:
+    if detect_negative and detect_positive:
+        return x.apply(tensor.isinf)
+    if detect_negative or detect_positive:
+        return x.apply(tensor.eq, math.inf if detect_positive else -math.inf)
+    return node.writer.full(False, tp.DType.bool, x.shape)
+
+
+@FAMILY.converts("Clip")
+def _clip(
+    node: Node, x: Term, min: Term | float | None = None, max: Term | float | None = None
+) -> Term:
+    for bound, limit in (min, tensor.maximum), (max, tensor.minimum):
+        if bound is not None:
+            x = x.apply(limit, reshaped(x.like(bound), ()))
+    return x
+
+
+@FAMILY.converts("Cast")
+def _cast(node: Node, x: Term, to: int, saturate: int = 1, round_mode: str = "up") -> Term:
+    """The last two attributes concern 8-bit floats only."""
+    return x.cast(element_type(to))
+
+
+@FAMILY.converts("CastLike")
+def _cast_like(node: Node, x: Term, like: Term, saturate: int = 1, round_mode: str = "up") -> Term:
+    return x.cast(like.dtype)
+
+
+@FAMILY.converts("BitCast")
+def _bit_cast(node: Node, x: Term, to: int) -> Term:
+    return x.bitcast(element_type(to))
+
+
+@FAMILY.converts("Identity")
+def _identity(node: Node, x: Term) -> Term:
+    return x
+
+
+@FAMILY.converts("Dropout")
+def _dropout(
+    node: Node,
+    x: Term,
+    ratio: Term | float | None = None,
+    training_mode: Term | None = None,
+    seed: int = 0,
+) -> tuple[Term, Term]:
+    if training_mode is not None and node.numbers(training_mode, "training_mode", 1) != [False]:
+        if not isinstance(ratio, Term) or node.number(ratio) != 0:
+            raise tp.Error("it drops at random in training", hint="export the model for inference")
+    return x, node.writer.full(1, tp.DType.bool if node.version >= 10 else x.dtype, x.shape)

@@ -1,0 +1,148 @@
+"""What the ONNX standard says of a node: its schema, its attributes and its function body."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto
+from onnx.defs import OpSchema
+
+import tilepass as tp
+from tilepass_plugins.dialects.tensor.terms import Term
+from tilepass_plugins.frontends.onnx.model import first_line, quoted, type_proto
+from tilepass_plugins.frontends.onnx.operators import CONVERTERS
+
+NEWEST_OPSET = 29
+"""A converter is not trusted with an operator that changed after this."""
+STRUCTURAL = ("Constant", "If")
+"""The operators that the walk itself handles."""
+_HINT = "docs/onnx.md lists the operators"
+
+
+def operator_name(node: NodeProto) -> str:
+    name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    return quoted(str(name))[1:-1]
+
+
+def is_function(schema: OpSchema) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def find(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema:
+    """The schema of a node that is valid, and of a kind that can be translated."""
+    version, newest = opsets.get("", 0), onnx.defs.onnx_opset_version()
+    if node.domain not in ("", "ai.onnx") or not str(node.op_type).isidentifier():
+        raise tp.Error("not supported", hint=_HINT)
+    if not 0 < version <= newest:
+        hint = f"export the model for an opset from 11 to {min(newest, NEWEST_OPSET)}"
+        raise tp.Error(f"the package 'onnx' does not know opset {version}", hint=hint)
+    if not onnx.defs.has(node.op_type, version):
+        raise tp.Error(f"opset {version} has no such operator", hint=_HINT)
+    schema = onnx.defs.get_schema(node.op_type, version)
+    if schema.name in CONVERTERS and schema.since_version > NEWEST_OPSET:
+        hint = f"export the model for opset {NEWEST_OPSET}"
+        raise tp.Error(f"its form of opset {schema.since_version} is not supported", hint=hint)
+    if not (schema.name in CONVERTERS or schema.name in STRUCTURAL or is_function(schema)):
+        raise tp.Error("not supported", hint=_HINT)
+    _check(node, schema)
+    return schema
+
+
+def _check(node: NodeProto, schema: OpSchema) -> None:
+    """As the library's checker does, but without reading the tensors and graphs in attributes."""
+    for what, count, least, most in (
+        ("inputs", len(node.input), schema.min_input, schema.max_input),
+        ("outputs", len(node.output), schema.min_output, schema.max_output),
+    ):
+        if not least <= count <= most:
+            raise tp.Error(f"it cannot have {count} {what}")
+    declared = schema.attributes
+    for attribute in node.attribute:
+        if attribute.name not in declared:
+            raise tp.Error(f"it has no attribute {quoted(attribute.name)}")
+        if attribute.type != int(kind := declared[attribute.name].type):
+            raise tp.Error(f"the attribute '{attribute.name}' must be {kind.name.lower()}")
+    given = {attribute.name for attribute in node.attribute}
+    for name in sorted(declared.keys() - given):
+        if declared[name].required:
+            raise tp.Error(f"it needs the attribute '{name}'")
+
+
+def check_types(schema: OpSchema, terms: Sequence[Term | None]) -> None:
+    """Inputs that the schema gives one type must agree in it."""
+    formals, seen = schema.inputs, dict[str, tp.DType]()
+    for position, term in enumerate(terms):
+        formal = formals[min(position, len(formals) - 1)]
+        if term is None:
+            if formal.option != OpSchema.FormalParameterOption.Optional:
+                raise tp.Error(f"it needs the input '{formal.name}'")
+        elif formal.is_homogeneous and seen.setdefault(formal.type_str, term.dtype) != term.dtype:
+            raise tp.Error(f"'{formal.name}' must be {seen[formal.type_str]}, not {term.dtype}")
+
+
+def bound(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
+    """A node of a function, with the attributes that it takes from the caller."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    del copy.attribute[:]
+    for attribute in node.attribute:
+        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            copy.attribute.append(source)
+            copy.attribute[-1].name = attribute.name
+    return copy
+
+
+def settings(node: NodeProto) -> dict[str, Any]:
+    values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    return {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value
+        for name, value in values.items()
+    }
+
+
+def defaults(schema: OpSchema) -> list[AttributeProto]:
+    return [a.default_value for a in schema.attributes.values() if a.default_value.type]
+
+
+def constant(settings: Mapping[str, Any]) -> TensorProto:
+    """The tensor of a Constant node."""
+    match list(settings.items()):
+        case [("value", TensorProto() as tensor)]:
+            return tensor
+        case [("value_int" | "value_ints", value)]:
+            return onnx.numpy_helper.from_array(np.array(value, np.int64))
+        case [("value_float" | "value_floats", value)]:
+            return onnx.numpy_helper.from_array(np.array(value, np.float32))
+    raise tp.Error("it must hold one dense tensor of numbers")
+
+
+def function_body(
+    schema: OpSchema, node: NodeProto, terms: Sequence[Term | None], version: int
+) -> FunctionProto:
+    """The standard's definition of an operator, for these input types."""
+    functions: Any = schema  # The library's stubs lack these methods.
+    plain, typed = (
+        functions.function_opset_versions,
+        functions.context_dependent_function_opset_versions,
+    )
+    versions = sorted({*plain, *typed})
+    version = max((each for each in versions if each <= version), default=versions[0])
+    types = [type_proto(term.value.type) if term else onnx.TypeProto() for term in terms]
+    try:
+        if version in typed:
+            data = functions.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), [type.SerializeToString() for type in types]
+            )
+        else:
+            data = functions.get_function_with_opset_version(version)
+    except (ValueError, RuntimeError, IndexError, onnx.shape_inference.InferenceError) as error:
+        raise tp.Error(f"ONNX cannot expand it: {first_line(error)}") from None
+    if not data:
+        raise tp.Error("ONNX gives no definition of it for these inputs and attributes")
+    return FunctionProto.FromString(data)
