@@ -4,6 +4,10 @@ import os
 import site
 import sysconfig
 import venv
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
 
 
 def layered_environment(folder):

@@ -51,8 +51,9 @@ class Reducer:
     def run(self, tell: Callable[[int], None] = lambda left: None) -> None:
         """Reduce until nothing helps. `tell` hears how many operations are left."""
         self._tell = tell
-        self._fewer_passes()
+        self._stop_at_culprit()
         self._try(lambda rewriter: True)
+        self._end_early()
         self._smaller_call()
         while True:
             before = self.module
@@ -95,11 +96,13 @@ class Reducer:
 
         return self._try(change)
 
-    def _fewer_passes(self) -> None:
+    def _stop_at_culprit(self) -> None:
         names = [step["pass"] for step in self._replay.passes]
         for end in (at + 1 for at, name in enumerate(names) if name == self.failure.culprit):
             if self._try_replay(passes=self._replay.passes[:end]):
                 break
+
+    def _fewer_passes(self) -> None:
         for at in reversed(range(len(self._replay.passes))):
             self._try_replay(passes=self._replay.passes[:at] + self._replay.passes[at + 1 :])
 

@@ -1,0 +1,87 @@
+"""`fuzz` finds a wrong pass, blames it, and hands back a small file that replays the failure."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.tools import wrong_passes
+
+
+def configure(name):
+    Path("tilepass.toml").write_text(
+        f"plugins.paths = [{json.dumps(wrong_passes.__file__)}]\n"
+        f'pipeline.insert = [{{ pass = "{name}", after = "{wrong_passes.PLACES[name]}" }}]\n'
+    )
+
+
+@pytest.mark.parametrize("name", wrong_passes.PLACES)
+def test_a_wrong_pass_is_found_blamed_and_reduced(tilepass, name):
+    configure(name)
+    done = tilepass("fuzz", "--failures", 1, "--json")
+    (failure,) = done.json["failures"]
+    assert (done.status, failure["culprit"]) == (1, name)
+    assert failure["ops"] <= 15
+    source, reproducer = failure["files"]
+    assert "@tp.kernel" in Path(source).read_text()
+    replay = tilepass("run", reproducer)
+    assert replay.status == (3 if name == "crash" else 1)
+    assert f"the pass '{name}' of {wrong_passes.__file__}" in replay.err
+
+
+def test_a_mended_pass_passes_its_reproducer(tilepass):
+    configure("wrong-fold")
+    reproducer = tilepass("fuzz", "--failures", 1, "--json").json["failures"][0]["files"][1]
+    Path("mended.py").write_text(Path(wrong_passes.__file__).read_text().replace("[::-1]", ""))
+    Path("tilepass.toml").write_text('plugins.paths = ["mended.py"]')
+    assert tilepass("run", reproducer, "--json").json["checked"]
+
+
+def test_a_sound_pipeline_agrees_and_idle_passes_are_named(tilepass):
+    done = tilepass("fuzz", "--count", 8, "--passes", "canonicalize,loop-unroll")
+    assert done.status == 0
+    assert "changed no program: loop-unroll\n8 programs: 8 agree" in done.out
+    assert not Path("fuzz-failures").exists()
+
+
+def test_a_faulty_pipeline_is_refused_once(tilepass):
+    done = tilepass("fuzz", "--passes", "insert-sync")
+    assert (done.status, done.err.count("error")) == (1, 1)
+    assert "--engine reference" in tilepass("fuzz", "--passes", "cse", "--engine", "native").err
+
+
+def test_processes_find_what_one_does(tilepass):
+    configure("wrong-fold")
+    words = "fuzz", "--count", 12, "--passes", "wrong-fold", "--failures", 12, "--json"
+    alone, together = tilepass(*words).json, tilepass(*words, "--jobs", 2).json
+    assert alone["failures"][0]["programs"] == together["failures"][0]["programs"] > 0
+    assert alone["changed"] == together["changed"]
+
+
+def test_a_dask_cluster_finds_failures(tilepass):
+    from distributed import LocalCluster
+
+    configure("wrong-fold")
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=1, **settings) as cluster:
+        words = "--passes", "wrong-fold", "--scheduler", cluster.scheduler_address
+        done = tilepass("fuzz", "--failures", 1, "--json", *words)
+    assert done.json["failures"][0]["culprit"] == "wrong-fold"
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_ctrl_c_keeps_the_results(tilepass, jobs):
+    configure("wrong-fold")
+    words = f"fuzz --count 1000000 --failures 1000000 --json --jobs {jobs}".split()
+    process = subprocess.Popen([sys.executable, "-m", "tilepass", *words], stdout=subprocess.PIPE)
+    while process.poll() is None and not list(Path().glob("fuzz-failures/*.tile")):
+        time.sleep(0.05)
+    time.sleep(0.2)
+    process.send_signal(signal.SIGINT)
+    report = json.loads(process.communicate(timeout=60)[0])
+    assert (process.returncode, report["failures"][0]["culprit"]) == (130, "wrong-fold")
+    assert all(Path(file).exists() for file in report["files"])
