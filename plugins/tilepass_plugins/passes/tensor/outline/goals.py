@@ -30,6 +30,11 @@ def goals_of(
             for position, value in enumerate(op.operands):
                 if position or definition.is_terminator:
                     goals.setdefault(value, Goal(op, position))
+        for at, result in enumerate(op.results) if definition is tp.LOOP else ():
+            # An accumulator in a buffer of its own can stay on chip.
+            if result in goals and goals[result].op.definition is tensor.assemble:
+                if _is_recomputed(op.regions[0].yielded[at]):
+                    del goals[result]
         for result, start in _continued(op):
             if result in goals:
                 goals.setdefault(start, goals[result])
@@ -42,6 +47,14 @@ def goals_of(
             elif _joins_transposed_axes(op):
                 goals.setdefault(operand, Goal(op, 0))
     return goals
+
+
+def _is_recomputed(value: tp.Value) -> bool:
+    """Whether what a loop yields is a new tensor, and not an earlier one with a part replaced."""
+    if (op := value.producer) is None or op.definition is tensor.assemble:
+        return False
+    at = op.results.index(value)
+    return not op.regions or any(_is_recomputed(region.yielded[at]) for region in op.regions)
 
 
 def _joins_transposed_axes(op: tp.Operation) -> bool:

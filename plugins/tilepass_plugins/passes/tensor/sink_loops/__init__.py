@@ -9,7 +9,9 @@ from tilepass import sym
 from tilepass_plugins.analyses.launches import Footprints
 from tilepass_plugins.dialects import gm
 from tilepass_plugins.passes.tensor.sink_loops.choice import Chooser
+from tilepass_plugins.passes.tensor.sink_loops.group import group_around
 from tilepass_plugins.passes.tensor.sink_loops.kernel import sink
+from tilepass_plugins.passes.tensor.sink_loops.residents import filled_by
 
 
 @attrs.frozen
@@ -18,6 +20,7 @@ class SinkLoops(tp.Pass):
 
     Independent iterations are dealt to the cores, and dependent ones run in order on one. If the
     better choice depends on run-time sizes, the root keeps both and picks one at each call.
+    Small launches that set up or finish a dependent loop's buffers join its kernel.
 
     Before, in the root:
         loop (index=i, start=0, stop=n, step=8) {
@@ -53,7 +56,7 @@ def _visit(
     """`filled` are the buffers of which every element has been written by now."""
     for op in block:
         if op.definition is gm.launch:
-            filled.update(_filled_by(op, context.module))
+            filled.update(filled_by(op, context.module))
         elif op.definition is tp.LOOP and not _sink(op, facts, filled, chooser, context):
             continue
         for region in op.regions:
@@ -74,29 +77,20 @@ def _sink(
     if choice.condition == 0:
         return True
     if choice.condition == 1:
-        sink(loop, choice.spread, facts, filled, rewriter.before(loop), context)
-        rewriter.erase(loop)
+        ops = [loop]
+        if not choice.spread:
+            ops = group_around(loop, chooser.footprints, lambda op: chooser.is_small(op, facts))
+        root = rewriter.before(ops[-1])
+        root.location = loop.location
+        launches = [op for op in ops if op.definition is gm.launch]
+        finally_filled = [buffer for op in launches for buffer in filled_by(op, context.module)]
+        sink(ops, choice.spread, facts, filled, root, context)
+        filled.update(finally_filled)
+        for op in reversed(ops):
+            rewriter.erase(op)
         return False
     builder = rewriter.before(loop)
     branch = builder.branch(choice.condition)
-    sink(loop, choice.spread, facts, filled, builder.inside(branch), context)
+    sink([loop], choice.spread, facts, filled, builder.inside(branch), context)
     builder.inside(branch, 1).move(loop)
     return True
-
-
-def _filled_by(launch: tp.Operation, module: tp.Module) -> list[tp.Value]:
-    """The small buffers that a plain kernel overwrites whole."""
-    kernel = module.functions[launch["callee"]]
-    buffers = {
-        parameter: buffer
-        for parameter, buffer in zip(kernel.parameters, launch.operands, strict=True)
-        if type(buffer.buffer.bytes) is int and parameter.buffer.bytes == buffer.buffer.bytes
-    }
-    stores = [op for op in kernel.walk() if op.definition is gm.store] if buffers else []
-    return [
-        buffers[whole]
-        for op in stores
-        if "indices" not in kernel.attributes
-        and (whole := gm.root_of(op.operands[1])) in buffers
-        and op.operands[1].buffer.bytes == whole.buffer.bytes
-    ]

@@ -65,6 +65,10 @@ class Chooser:
         when = "" if condition == 1 else ", at the sizes for which that is faster"
         return Choice(condition, f"the loop becomes one kernel{when}: {how}", spread)
 
+    def is_small(self, launch: tp.Operation, facts: sym.Facts) -> bool:
+        """Whether one core that is running already would finish it before a launch could."""
+        return not self._obstacle(launch) and facts.at_most(*self._launch(launch, facts, {}))
+
     def _obstacle(self, loop: tp.Operation) -> str:
         launches = 0
         for op in loop.walk():

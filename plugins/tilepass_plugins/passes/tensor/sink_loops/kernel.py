@@ -3,46 +3,48 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
 import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.bounds import Ranges, upper_bound, with_index
-from tilepass_plugins.analyses.launches import Footprints
 from tilepass_plugins.dialects import gm, tile
 from tilepass_plugins.passes.tensor.sink_loops.budget import task_bytes
 from tilepass_plugins.passes.tensor.sink_loops.checks import check_on_host
 from tilepass_plugins.passes.tensor.sink_loops.choice import trips
+from tilepass_plugins.passes.tensor.sink_loops.residents import residents
 
 _BLOCK = sym.symbol("block")
 Sizes = Mapping[str, sym.Size]
 
 
 def sink(
-    loop: tp.Operation,
+    ops: Sequence[tp.Operation],
     spread: Sequence[tp.Operation],
     facts: sym.Facts,
     filled: set[tp.Value],
     root: tp.Builder,
     context: tp.Context,
 ) -> None:
-    """Put at `root` one launch that does all that `loop` does."""
+    """Put at `root` one launch that does all that `ops` do: a loop, and what has joined it."""
     rewriter, cores = context.rewriter, context.target.cores.vector
-    check_on_host(loop, facts, root)
+    everything = [inner for op in ops for inner in op.walk()]
     blocks = facts.simplify(sym.minimum(sym.product(map(trips, spread)), cores))
-    launches = [op for op in loop.walk() if op.definition is gm.launch]
-    passed = {buffer: buffer for launch in launches for buffer in launch.operands}
-    shares = _temporaries(loop, facts, {})
-    for op in loop.walk():
+    passed = {buffer: buffer for op in everything for buffer in op.operands}
+    shares: dict[tp.Value, sym.Size] = {}
+    for op in ops:
+        check_on_host(op, facts, root)
+        shares |= _temporaries(op, facts, facts, {})
+    for op in everything:
         if op.definition is gm.constant and op.result in passed:
             passed[op.result] = root.clone(op, {}).result
         elif op.definition is gm.alloc and op.result in passed:
             type = tp.BufferType(gm.GM, op.result.dtype, (blocks, shares[op.result]))
             passed[op.result] = root(gm.alloc, type=type)
 
-    names = _free_names(loop, list(passed.values()))
+    names = _free_names(everything, list(passed.values()))
     sizes = {name: sym.symbol(f"ks{at}") for at, name in enumerate(names)}
     parameters = {
         buffer: tp.Value(value.type.map_sizes(lambda size: sym.substitute(size, sizes)))
@@ -50,17 +52,21 @@ def sink(
     }
     body = tp.Block(parameters.values())
     writer = _Writer(context.module, parameters, set(shares), cores, blocks != 1)
-    writer.spread(loop, spread, sizes, rewriter.at_end(body, loop.location))
+    if spread:
+        writer.spread(spread, sizes, rewriter.at_end(body, root.location))
+    else:
+        writer.in_order(ops, sizes, rewriter.at_end(body, root.location), 0)
 
     private = [buffer for buffer in passed if buffer in shares]
-    carried = [b for b in _updated(launches, context.module) if b in filled and blocks == 1]
+    carried, produced = residents(ops, filled, blocks == 1, context.module)
+    carried, produced = ([b for b in each if b not in shares] for each in (carried, produced))
     resident = [sym.norm(shares[buffer] * buffer.dtype.size) for buffer in private]
-    resident += [buffer.buffer.bytes for buffer in carried]
+    resident += [buffer.buffer.bytes for buffer in (*carried, *produced)]
     bounds = {sizes[n]: (facts.lower(sym.symbol(n)), facts.upper(sym.symbol(n))) for n in names}
     kernel = rewriter.add_function(
         _unused_name(context.module),
         body,
-        loop.location,
+        root.location,
         core="vector",
         sizes=list(bounds),
         ints=[size for size, (low, _) in bounds.items() if low is None or low < 0] or None,
@@ -69,6 +75,7 @@ def sink(
         blocks=sym.substitute(blocks, sizes),
         private=[at for at, buffer in enumerate(passed) if buffer in private] or None,
         carried=[at for at, buffer in enumerate(passed) if buffer in carried] or None,
+        produced=[at for at, buffer in enumerate(passed) if buffer in produced] or None,
     )
     rewriter.set_attributes(kernel, task_bytes=task_bytes(kernel, resident, context.target))
     records = [[[0] * len(value.shape), *[value.shape] * 3] for value in passed.values()]
@@ -76,42 +83,28 @@ def sink(
     root.do(gm.launch, *passed.values(), callee=kernel.name, sizes=given, records=records)
 
 
-def _temporaries(op: tp.Operation, facts: sym.Facts, ranges: Ranges) -> dict[tp.Value, sym.Size]:
+def _temporaries(
+    op: tp.Operation, outside: sym.Facts, facts: sym.Facts, ranges: Ranges
+) -> dict[tp.Value, sym.Size]:
     """For each buffer allocated inside, the elements that one core needs."""
+    if op.definition is gm.alloc:
+        sides = (upper_bound(size, ranges, facts) for size in op.result.shape)
+        count = sym.product(n if outside.at_most(0, n) else sym.maximum(n, 0) for n in sides)
+        return {op.result: sym.align_up(count, tile.rules.BLOCK // op.result.dtype.size)}
     found = {}
-    ranges = with_index(ranges, op) if op.definition is tp.LOOP else ranges
+    inside = with_index(ranges, op) if op.definition is tp.LOOP else ranges
     for region in op.regions:
-        inside = tp.region_facts(op, region, facts)
+        here = tp.region_facts(op, region, facts)
         for inner in region:
-            if inner.definition is gm.alloc:
-                sides = (upper_bound(size, ranges, inside) for size in inner.result.shape)
-                count = sym.product(n if facts.at_most(0, n) else sym.maximum(n, 0) for n in sides)
-                found[inner.result] = sym.align_up(
-                    count, tile.rules.BLOCK // inner.result.dtype.size
-                )
-            elif inner.regions:
-                found |= _temporaries(inner, inside, ranges)
+            found |= _temporaries(inner, outside, here, inside)
     return found
 
 
-def _free_names(loop: tp.Operation, buffers: Sequence[tp.Value]) -> list[str]:
-    ops = list(loop.walk())
+def _free_names(ops: Sequence[tp.Operation], buffers: Sequence[tp.Value]) -> list[str]:
     sizes = [size for op in ops for size in tp.sizes_in(dict(op.attributes))]
     sizes += [size for buffer in buffers for size in buffer.shape]
     bound = {op["index"].name for op in ops if op.definition is tp.LOOP}
     return sorted({name for size in sizes for name in sym.free(size)} - bound)
-
-
-def _updated(launches: Sequence[tp.Operation], module: tp.Module) -> list[tp.Value]:
-    """The buffers that are both loaded and stored."""
-    footprints, loaded, stored = Footprints(module), {}, set()
-    for launch in launches:
-        stored |= {each.buffer for each in footprints(launch) if each.is_written}
-        kernel = module.functions[launch["callee"]]
-        given = dict(zip(kernel.parameters, launch.operands, strict=True))
-        loads = [op.operands[0] for op in kernel.walk() if op.definition is gm.load]
-        loaded |= dict.fromkeys(given[gm.root_of(source)] for source in loads)
-    return [buffer for buffer in loaded if buffer in stored]
 
 
 def _limits(bounds: Mapping[sym.Symbol, tuple[int | None, int | None]]) -> dict[str, list[int]]:
@@ -136,13 +129,9 @@ class _Writer:
     cores: int
     has_blocks: bool
 
-    def spread(
-        self, loop: tp.Operation, spread: Sequence[tp.Operation], sizes: Sizes, builder: tp.Builder
-    ) -> None:
+    def spread(self, spread: Sequence[tp.Operation], sizes: Sizes, builder: tp.Builder) -> None:
         """Block b takes iterations b, b + cores, ... of all the spread loops together."""
-        if not spread:
-            return self._loop(loop, sizes, builder, 0)
-        index, sizes = sym.symbol("i0"), dict(sizes)
+        loop, index, sizes = spread[0], sym.symbol("i0"), dict(sizes)
         if len(spread) == 1:
             start, stop, step = (sym.substitute(loop[k], sizes) for k in ("start", "stop", "step"))
             dealt = builder.loop(index, start + _BLOCK * step, stop, step * self.cores)
@@ -157,7 +146,7 @@ class _Writer:
                 sizes[each["index"].name] = sym.norm(start + turn * each["step"])
         if not self.temporaries:
             builder.rewriter.set_attributes(dealt, independent=True)
-        self._block(spread[-1].regions[0], sizes, builder.inside(dealt), 1)
+        self.in_order(spread[-1].regions[0], sizes, builder.inside(dealt), 1)
 
     def _loop(self, loop: tp.Operation, sizes: Sizes, builder: tp.Builder, depth: int) -> None:
         index = sym.symbol(f"i{depth}")
@@ -165,10 +154,12 @@ class _Writer:
             index, *(sym.substitute(loop[k], sizes) for k in ("start", "stop", "step"))
         )
         inner = {**sizes, loop["index"].name: index}
-        self._block(loop.regions[0], inner, builder.inside(copy), depth + 1)
+        self.in_order(loop.regions[0], inner, builder.inside(copy), depth + 1)
 
-    def _block(self, block: tp.Block, sizes: Sizes, builder: tp.Builder, depth: int) -> None:
-        for op in block:
+    def in_order(
+        self, ops: Iterable[tp.Operation], sizes: Sizes, builder: tp.Builder, depth: int
+    ) -> None:
+        for op in ops:
             builder.location = op.location
             if op.definition is gm.launch:
                 self._inline(op, sizes, builder)
@@ -177,7 +168,7 @@ class _Writer:
             elif op.definition is tp.IF:
                 branch = builder.branch(sym.substitute(op["condition"], sizes))
                 for at, region in enumerate(op.regions):
-                    self._block(region, sizes, builder.inside(branch, at), depth)
+                    self.in_order(region, sizes, builder.inside(branch, at), depth)
 
     def _inline(self, launch: tp.Operation, sizes: Sizes, builder: tp.Builder) -> None:
         kernel = self.module.functions[launch["callee"]]

@@ -1,0 +1,130 @@
+"""The pass `keep-on-chip`."""
+
+from __future__ import annotations
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.accesses import accesses
+from tilepass_plugins.analyses.liveness import lifetimes
+from tilepass_plugins.dialects import gm, machine, tile
+from tilepass_plugins.dialects.tile.rules import UB
+from tilepass_plugins.passes.tile.keep_on_chip.forwarding import forward
+from tilepass_plugins.passes.tile.keep_on_chip.homes import Home, Unfit, home_of
+
+_KINDS = ("private", "carried", "produced")
+
+
+@attrs.frozen
+class KeepOnChip(tp.Pass):
+    """Holds in UB the small buffers that a kernel's loop would store and load again.
+
+    The kernel lists them among its parameters. One that is `private` is scratch, and leaves GM
+    altogether. One that is `carried` is loaded before the loop and, if it changes, stored after
+    it. One that is `produced` is only stored.
+
+        loop (...) {                         tile.load %home, %total
+          tile.load %a, %total               loop (...) {
+          tile.add %b, %a, %row       ->       tile.add %b, %home, %row
+          tile.store %total, %b                tile.mov %home, %b
+        }                                    }
+                                             tile.store %total, %home
+    """
+
+    name = "keep-on-chip"
+    requires = ("vector-tiles", "cube-tiles")
+    invalidates = ("placed", "launches-planned", "workspace-planned")
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        for kernel in gm.kernels(module):
+            if any(kind in kernel.attributes for kind in _KINDS):
+                _keep(kernel, context)
+
+
+def _keep(kernel: tp.Function, context: tp.Context) -> None:
+    rewriter, target = context.rewriter, context.target
+    kinds = {kernel.parameters[at]: kind for kind in _KINDS for at in kernel.get(kind, ())}
+    copies: dict[tp.Value, list[tuple[tp.Operation, sym.Facts]]] = {each: [] for each in kinds}
+    for op, facts in tp.walk_with_facts(kernel.body, tp.function_facts(kernel)):
+        for access in accesses(op):
+            if access.buffer in copies:
+                copies[access.buffer].append((op, facts))
+    homes: list[Home] = []
+    for parameter, found in copies.items():
+        try:
+            homes.append(home_of(parameter, found, kinds[parameter] == "private", kernel, target))
+        except Unfit as reason:
+            context.remark(
+                f"a value stays in GM: {reason}", found[0][0].location if found else None
+            )
+    free = target.memory(UB).usable - kernel.get("dcache", 0) - _most_in_use(kernel)
+    loads, gone = [], set()
+    for home in sorted(homes, key=lambda home: home.bytes):
+        place, kind = home.copies[0].op.location, kinds[home.parameter]
+        if home.bytes > free:
+            context.remark(f"a value stays in GM: UB has no room for {home.bytes:,} bytes", place)
+        elif (block := _one_core(kernel, home, kind)) is not None:
+            free -= home.bytes
+            loads += _move_in(home, kind, block, rewriter)
+            gone |= {home.parameter} if kind == "private" else set()
+            context.remark(f"a value of {home.bytes:,} bytes stays in UB", place)
+    for load in loads:
+        forward(load, rewriter)
+    for op in reversed(list(kernel.walk())):
+        if op.definition in (gm.view, gm.view_type, tile.view, tile.alloc) and not op.result.users:
+            rewriter.erase(op)
+    rewriter.set_attributes(kernel, task_bytes=None, **dict.fromkeys(_KINDS))
+    if gone:
+        _drop_parameters(kernel, gone, rewriter)
+
+
+def _most_in_use(kernel: tp.Function) -> int:
+    """The bytes of the largest run of buffers whose lives overlap, which can always be placed."""
+    most = total = end = 0
+    for buffer in sorted(lifetimes(kernel), key=lambda buffer: buffer.live.first):
+        if buffer.space == UB:
+            total = buffer.bytes + (total if buffer.live.first <= end else 0)
+            most, end = max(most, total), max(end, buffer.live.last)
+    return most
+
+
+def _one_core(kernel: tp.Function, home: Home, kind: str) -> tp.Block | None:
+    """The block that holds all of the copies and that each core runs alone, if there is one."""
+    parts: set[tp.Block] = set()
+    for copy in home.copies:
+        op = copy.op
+        while op.parent is not None:
+            op = op.parent
+        parts.add(op.regions[0] if op.definition is machine.on_core else kernel.body)
+    block = parts.pop()
+    return block if not parts and (block is kernel.body or kind == "private") else None
+
+
+def _move_in(home: Home, kind: str, block: tp.Block, rewriter: tp.Rewriter) -> list[tp.Operation]:
+    """Make each load and store a copy inside UB, and give those that were loads."""
+    start = rewriter.at_start(block, home.copies[0].op.location)
+    buffer = tile.allocate(start, UB, home.bytes)
+    if kind == "carried":
+        home.transfer(tile.load, buffer, start)
+    if kind != "private" and any(copy.is_store for copy in home.copies):
+        home.transfer(tile.store, buffer, rewriter.at_end(block, start.location))
+    loads = []
+    for copy in home.copies:
+        moved = copy.rewrite(buffer, rewriter.before(copy.op))
+        rewriter.erase(copy.op)
+        loads += [moved] * (not copy.is_store)
+    return loads
+
+
+def _drop_parameters(kernel: tp.Function, gone: set[tp.Value], rewriter: tp.Rewriter) -> None:
+    kept = [at for at, parameter in enumerate(kernel.parameters) if parameter not in gone]
+    rewriter.set_arguments(kernel.body, [kernel.parameters[at] for at in kept])
+    for op in list(rewriter.module.entry.walk()):
+        if op.definition is gm.launch and op["callee"] == kernel.name:
+            buffers = op.operands
+            rewriter.set_attributes(op, records=[op["records"][at] for at in kept])
+            rewriter.set_operands(op, [buffers[at] for at in kept])
+            for buffer in buffers:
+                if not buffer.users and (alloc := buffer.made_by(gm.alloc)):
+                    rewriter.erase(alloc)
