@@ -4,82 +4,84 @@ from __future__ import annotations
 
 from itertools import count
 
-from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.axis.graph import Graph, position_of
 from tilepass_plugins.dialects.axis.model import Memory, Node
 from tilepass_plugins.dialects.axis.order import Order
-from tilepass_plugins.dialects.traits import Elementwise
 
 _QUEUES_BEFORE_SHARING = 4
 """Of each direction. Every queue takes event ids, of which there are few."""
 
 
-def assign_memory(graph: Graph, depth: int = 2) -> None:
-    """Queue what is loaded or stored, `depth` tiles deep, and let the rest share buffers."""
-    order = Order(graph)
-    lives = order.lifetimes(_overwrites)
-    strict_lives = order.lifetimes(lambda node, operand: False)
-    busy = _given(graph, lives, strict_lives)
+def assign_memory(graph: Graph, depth: int = 2, order: Order | None = None) -> None:
+    """Queue what is loaded or stored, `depth` tiles deep, and fit the rest in around it.
+
+    A result that stays on chip borrows an idle slot of a queue, or else shares a buffer.
+    """
+    order = order or Order(graph)
+    busy, lives = _given(graph, order), order.lives
     stored = {node.operands[0] for node in graph.nodes if node.is_store}
     queues, buffers, reuses = (
         count(1 + max([getattr(node.memory, field) for node in graph.nodes], default=-1))
         for field in ("queue", "buffer", "reuse")
     )
+    positions = {
+        node: position_of(node, node in stored)
+        for node in graph.nodes
+        if node.api_type != "Buffer" and not node.is_store and node.memory.position == "GM"
+    }
     made: dict[object, list[Memory]] = {}
-    for node in graph.nodes:
-        if node.api_type == "Buffer" or node.is_store or node.memory.position != "GM":
-            continue
-        position = position_of(node, node in stored)
-        is_repeated = order.depths[node] or any(map(node.view.varies, order.reduced_loops))
-        is_queued = position != "VecCalc"
-        life = strict_lives[node] if is_queued else lives[node]
-        slots = depth if is_queued and is_repeated else 1
-        alike = made.setdefault((position, slots, *node.held), [])
-        may_share = not is_queued or len(alike) >= _QUEUES_BEFORE_SHARING
-        free = [memory for memory in alike if may_share and not busy[_key(memory)] & life]
-        if free:
-            memory = free[0]
-            alike.remove(memory)  # The one that has rested longest is taken first.
-        elif is_queued:
-            memory = Memory(position, next(queues), depth=slots)
-        else:
-            memory = Memory(position, buffer=next(buffers))
-        alike.append(memory)
-        busy[_key(memory)] = busy.get(_key(memory), 0) | life
-        node.memory = memory._replace(reuse=next(reuses)) if is_queued else memory
+
+    def place(node: Node, memory: Memory) -> None:
+        busy[memory.home] = busy.get(memory.home, 0) | lives[node]
+        node.memory = memory
+
+    for node, position in positions.items():
+        if position != "VecCalc":
+            slots = depth if order.depths[node] or node in order.swept else 1
+            alike = made.setdefault((position, slots, *node.held), [])
+            may_share = len(alike) >= _QUEUES_BEFORE_SHARING
+            free = [m for m in alike if may_share and not busy[m.home] & lives[node]]
+            memory = free[0] if free else Memory(position, next(queues), depth=slots)
+            alike[:] = [*(m for m in alike if m != memory), memory]  # The longest rested is first.
+            place(node, memory)
+    hosts = order.hosts()
+    for node, position in positions.items():
+        if position == "VecCalc":
+            alike = made.setdefault((position, *node.held), [])
+            lent = [
+                host.memory._replace(position=position)
+                for host, idle in hosts.items()
+                if order.has_room(host, node) and not lives[node] & ~idle
+            ]
+            free = [m for m in (*lent, *alike) if not busy[m.home] & lives[node]]
+            if not free:
+                alike += (free := [Memory(position, buffer=next(buffers))])
+            place(node, free[0])
+    for node in positions:
+        if node.memory.queue >= 0:
+            node.memory = node.memory._replace(reuse=next(reuses))
 
 
-def _key(memory: Memory) -> tuple[int, int]:
-    return memory.queue, memory.buffer
-
-
-def _given(
-    graph: Graph, lives: dict[Node, int], strict_lives: dict[Node, int]
-) -> dict[tuple[int, int], int]:
+def _given(graph: Graph, order: Order) -> dict[tuple[int, int], int]:
     """When the queues and buffers that are assigned already are in use."""
     busy: dict[tuple[int, int], int] = {}
-    holders: dict[tuple[int, int], list[tuple[Node, int]]] = {}
+    holders: dict[tuple[int, int], list[Node]] = {}
     for node in graph.nodes:
-        if (memory := node.memory).position == "GM":
-            continue
-        is_queued = memory.queue >= 0
-        life = strict_lives[node] if is_queued else lives[node]
-        for other, other_life in holders.setdefault(_key(memory), []):
-            if life & other_life and not (is_queued and other.memory.reuse == memory.reuse):
-                place = f"queue {memory.queue}" if is_queued else f"buffer {memory.buffer}"
-                raise graph.refusal(
-                    f"{node} would overwrite {other} in {place} while that is still needed",
-                    "give it another id" + ", or the same reuse id" * is_queued,
-                )
-        holders[_key(memory)].append((node, life))
-        busy[_key(memory)] = busy.get(_key(memory), 0) | life
+        if node.memory.position != "GM":
+            holders.setdefault(node.memory.home, []).append(node)
+    for home, nodes in holders.items():
+        is_queued = home[0] >= 0
+        # Beside others, a result may not lie exactly where its operand does.
+        is_crowded = is_queued and len({node.memory.reuse for node in nodes}) < len(nodes)
+        lives = order.lifetimes(in_place=False) if is_crowded else order.lives
+        for at, node in enumerate(nodes):
+            busy[home] = busy.get(home, 0) | lives[node]
+            for other in nodes[:at]:
+                is_beside = is_queued and other.memory.reuse == node.memory.reuse
+                if lives[node] & lives[other] and not is_beside:
+                    place = f"queue {home[0]}" if is_queued else f"buffer {home[1]}"
+                    raise graph.refusal(
+                        f"{node} would overwrite {other} in {place} while that is still needed",
+                        "give it another id" + ", or the same reuse id" * is_queued,
+                    )
     return busy
-
-
-def _overwrites(node: Node, operand: Node) -> bool:
-    """Whether `node` can be computed in the very place of `operand`."""
-    return (
-        node.definition.trait(Elementwise) is not None
-        and (node.dtype is operand.dtype or node.definition is tensor.bitcast)
-        and (node.align, node.held) == (operand.align, operand.held)
-    )

@@ -144,13 +144,18 @@ class Memory(NamedTuple):
     """Where a node's result is kept. An id that is not set is -1."""
 
     position: str = "GM"
-    """GM, VecIn (loaded), VecOut (to be stored) or VecCalc."""
+    """GM, VecIn (loaded), VecOut (to be stored) or VecCalc, which only borrows a queue's slot."""
     queue: int = -1
     reuse: int = -1
     """In one queue, equal ids sit side by side and different ones take turns."""
     depth: int = 1
     """The tiles that the queue holds at once, each in a buffer of its own."""
     buffer: int = -1
+
+    @property
+    def home(self) -> tuple[int, int]:
+        """What tells its queue or buffer from the others."""
+        return self.queue, self.buffer
 
     @property
     def alloc_type(self) -> str:

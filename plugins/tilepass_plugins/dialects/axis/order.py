@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from functools import cached_property
 from typing import NamedTuple
 
+from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.axis.graph import Graph
 from tilepass_plugins.dialects.axis.model import Kind, Node
+from tilepass_plugins.dialects.traits import Elementwise
 
 
 class Section(NamedTuple):
@@ -33,7 +36,8 @@ class Order:
         self.depths: dict[Node, int] = {}
         self.sections = [Section(depth, []) for depth in range(len(self.kept_loops) + 1)]
         links: dict[Node, int] = {}  # How many reductions must end before it.
-        swept: dict[Node, None] = {}
+        self.swept: set[Node] = set()
+        """What varies with the reduced loops."""
         for node in graph.nodes:
             is_swept = any([node.view.varies(axis) for axis in self.reduced_loops])
             ends_sweep = bool(self.reduced_loops) and node.is_reduction
@@ -42,11 +46,11 @@ class Order:
                 len(self.kept_loops) if is_swept or ends_sweep else self._depth(node)
             )
             if is_swept:
-                swept[node] = None
+                self.swept.add(node)
             elif not links[node] and not node.is_scalar:
                 self.sections[self.depths[node]].nodes.append(node)
         if self.reduced_loops:
-            self._add_sweeps(graph.nodes, links, swept)
+            self._add_sweeps(graph.nodes, links)
 
     def _depth(self, node: Node) -> int:
         depth = max([self.depths[operand] for operand in node.operands], default=0)
@@ -59,10 +63,8 @@ class Order:
                 depth = max(depth, at)
         return depth
 
-    def _add_sweeps(
-        self, nodes: list[Node], links: dict[Node, int], swept: dict[Node, None]
-    ) -> None:
-        depth = len(self.kept_loops)
+    def _add_sweeps(self, nodes: list[Node], links: dict[Node, int]) -> None:
+        depth, swept = len(self.kept_loops), self.swept
         count = max(links[node] + (node in swept) for node in nodes)
         for sweep in range(1, count + 1):
             # Stores wait for the last sweep, since they may overwrite what the others load.
@@ -76,11 +78,13 @@ class Order:
                 Section(depth, [n for n in nodes if n not in swept and links[n] == sweep]),
             ]
 
-    def lifetimes(self, overwrites: Callable[[Node, Node], bool]) -> dict[Node, int]:
-        """For each result, a bit for each step after which it must still be there.
+    @cached_property
+    def lives(self) -> dict[Node, int]:
+        """For each result, a bit for each step after which it must still be there."""
+        return self.lifetimes(in_place=True)
 
-        `overwrites(node, operand)` says that the operand may end as the node is written.
-        """
+    def lifetimes(self, in_place: bool) -> dict[Node, int]:
+        """`lives`. Unless `in_place`, an operand outlasts the step that reads it last."""
         lives: dict[Node, int] = {}
         born: dict[Node, tuple[int, Section]] = {}
         step, last = 0, sum(len(section.nodes) for section in self.sections)
@@ -97,10 +101,69 @@ class Order:
                         elif section.is_sweep and home is not section:
                             end = section_end
                         else:
-                            end = step + (not overwrites(node, operand))
+                            end = step + (not (in_place and _overwrites(node, operand)))
                         lives[operand] |= (1 << end) - (1 << birth)
                 if not node.is_store and not is_gathering:
                     born[node] = step, section
                     lives[node] = lives.get(node, 0) | 1 << step
                 step += 1
         return lives
+
+    def hosts(self) -> dict[Node, int]:
+        """The queued results that can lend their slots without stalling a transfer, and when.
+
+        That is after a load, and before what is to be stored. The latter are listed first.
+        """
+        queued = [node for node in self.depths if node.memory.position in ("VecOut", "VecIn")]
+        owners = Counter([node.memory.queue for node in queued])
+        hosts = {}
+        for host in sorted(queued, key=lambda node: node.memory.position == "VecIn"):
+            if host.memory.depth > 1 and owners[host.memory.queue] == 1:
+                hosts[host] = step = 0
+                for section in self.sections:
+                    first, last = step, (step := step + len(section.nodes))
+                    if section.is_sweep == (host in self.swept):
+                        if host in section.nodes:
+                            at = first + section.nodes.index(host)
+                            is_load = host.memory.position == "VecIn"
+                            first, last = (at, last) if is_load else (first, at)
+                        elif not section.is_sweep:
+                            continue
+                        hosts[host] |= (1 << last) - (1 << first)
+        return hosts
+
+    def has_room(self, host: Node, guest: Node) -> bool:
+        """Whether the place of `host` suits a tile like that of `guest`."""
+        return host.dtype.size >= guest.dtype.size and set(host.held) == set(guest.held)
+
+    @cached_property
+    def spares(self) -> dict[Node, Node]:
+        """For each reduction that can have one, a result whose place it may fold in."""
+        steps = [node for section in self.sections for node in section.nodes]
+        folds = [] if self.reduced_loops else [node for node in steps if node.is_reduction]
+        busy: dict[tuple[int, int], int] = {}
+        for node, life in self.lives.items() if folds else ():
+            busy[node.memory.home] = busy.get(node.memory.home, 0) | life
+        hosts = self.hosts() if folds else {}
+        spares = {}
+        for fold in folds:
+            source, step = fold.operands[0], 1 << steps.index(fold)
+            others = [host for host, idle in hosts.items() if idle & step]
+            others += [node for node in steps if node.memory.buffer >= 0]
+            free = [
+                n for n in others if not busy[n.memory.home] & step and self.has_room(n, source)
+            ]
+            if self.lives[source] < 2 * step and self.depths[source] == self.depths[fold]:
+                spares[fold] = source
+            elif free:
+                spares[fold] = free[0]
+        return spares
+
+
+def _overwrites(node: Node, operand: Node) -> bool:
+    """Whether `node` can be computed in the very place of `operand`."""
+    return (
+        node.definition.trait(Elementwise) is not None
+        and (node.dtype is operand.dtype or node.definition is tensor.bitcast)
+        and (node.align, node.held) == (operand.align, operand.held)
+    )

@@ -45,6 +45,8 @@ class _Program:
         self.offsets: dict[Node, int] = {}
         self.groups: dict[int, dict[int, int]] = {}
         """For each queue, the bytes of each reuse id."""
+        self.turns: dict[int, dict[int, int]] = {}
+        """For each queue, the reuse ids that take a slot each, numbered."""
         for node in self.graph.nodes:
             memory = node.memory
             if node.is_scalar:
@@ -55,6 +57,9 @@ class _Program:
                     group = self.groups.setdefault(memory.queue, {})
                     self.offsets[node] = group.get(memory.reuse, 0)
                     size = group[memory.reuse] = self.offsets[node] + size
+                    turns = self.turns.setdefault(memory.queue, {})
+                    if memory.position != "VecCalc":
+                        turns.setdefault(memory.reuse, len(turns))
                 sink.reserve(_buffer_name(node), size, memory.depth)
             for held in node.temporaries:
                 sink.reserve(f"temporary{held.id}", round_up(held.bytes, BLOCK))
@@ -135,10 +140,19 @@ class _Program:
             total = self.accumulators.get(node)
             folded = [axis for axis in node.vectorized or () if not node.view.varies(axis)]
             combine, source = reductions.combiner(definition), total or self._input(node)
-            reductions.reduce(emitter, combine, result, source, folded, total is not None)
+            spare = total.place if total else self._spare(node, source)
+            reductions.reduce(emitter, combine, result, source, folded, spare)
         else:
             attributes = {key: op[key] for key in definition.attributes if key in op.attributes}
             elementwise(emitter, definition, attributes, result, sources)
+
+    def _spare(self, reduction: Node, source: Chunk) -> Place | None:
+        if (lender := self.order.spares.get(reduction)) is None:
+            return None
+        if lender is reduction.operands[0]:
+            return source.place
+        is_large = self._chunk(lender, place := self._place(lender)).bytes >= source.bytes
+        return place if is_large else None
 
     def _iota(self, emitter: Emitter, node: Node, result: Chunk) -> None:
         step = node.op.get("step", 1)
@@ -172,8 +186,8 @@ class _Program:
         memory = node.memory
         if memory.queue < 0 or memory.depth == 1:
             return Place(_buffer_name(node), 0, self.offsets.get(node, 0))
-        turns = list(self.groups[memory.queue])
-        slot = sym.mod(self.turn * len(turns) + turns.index(memory.reuse), memory.depth)
+        turns = self.turns[memory.queue]
+        slot = sym.mod(self.turn * (len(turns) or 1) + turns.get(memory.reuse, 0), memory.depth)
         return Place(_buffer_name(node), slot, self.offsets[node])
 
     def _chunk(self, node: Node, place: Place) -> Chunk:

@@ -15,7 +15,7 @@ from tilepass_plugins.dialects import tensor, tile
 from tilepass_plugins.dialects.axis.code.copies import copy, copy_tile, rearrange, widened
 from tilepass_plugins.dialects.axis.code.elementwise import apply
 from tilepass_plugins.dialects.axis.code.emitter import Emitter
-from tilepass_plugins.dialects.axis.code.tiles import UNIT, Chunk, Dim, Tile, fused
+from tilepass_plugins.dialects.axis.code.tiles import UNIT, Chunk, Dim, Place, Tile, fused
 from tilepass_plugins.dialects.tile.rules import BLOCK, ceil_div, round_up
 from tilepass_plugins.dialects.traits import Elementwise, Reduction
 
@@ -48,19 +48,19 @@ def reduce(
     result: Chunk,
     source: Chunk,
     axes: Collection[object],
-    is_spare: bool = False,
+    spare: Place | None,
 ) -> None:
-    """Fold `axes` of `source` into `result`. A source that `is_spare` may be overwritten."""
+    """Fold `axes` of `source` into `result`. `spare` is free room like it, or its own place."""
     if source.columns is None and any(dim.axis in axes for dim in source.rows):
         if all(dim.axis in axes for dim in source.rows):
-            return _reduce_columns(emitter, combine, result.tile(), source.as_row(), is_spare)
-        source, is_spare = widened(emitter, source, UNIT), True
+            return _reduce_columns(emitter, combine, result.tile(), source.as_row(), spare)
+        spare = (source := widened(emitter, source, UNIT)).place
     while runs := _first_run(source.rows, axes):
-        source, is_spare = _reduce_rows(emitter, combine, source, *runs, is_spare), True
+        spare = (source := _reduce_rows(emitter, combine, source, *runs, spare)).place
     if source.columns is UNIT:
         rearrange(emitter, result, source)
     elif source.columns is not None and source.columns.axis in axes:
-        _reduce_columns(emitter, combine, result.tile(), source, is_spare)
+        _reduce_columns(emitter, combine, result.tile(), source, spare)
     else:
         copy(emitter, result, source)
 
@@ -76,11 +76,11 @@ def _first_run(rows: Sequence[Dim], axes: Collection[object]) -> tuple[int, int]
 
 
 def _reduce_rows(
-    emitter: Emitter, combine: tp.OpDef, source: Chunk, start: int, stop: int, is_spare: bool
+    emitter: Emitter, combine: tp.OpDef, source: Chunk, start: int, stop: int, spare: Place | None
 ) -> Chunk:
     outer, inner = source.rows[:start], source.rows[stop:]
     folded, kept = fused(source.rows[start:stop]), fused(inner)
-    if folded.capacity == 1 and is_spare:
+    if folded.capacity == 1 and spare == source.place:
         return source._replace(rows=outer + inner)
 
     def window(whole: Tile, first: int, capacity: int, extent: sym.Size) -> Tile:
@@ -94,7 +94,7 @@ def _reduce_rows(
         result = emitter.temporary(source.dtype, outer + inner, source.columns, source.pitch)
     with emitter.indices(outer) as at:
         whole = source.part(at, kept)
-        work = whole if is_spare else emitter.like(window(whole, 0, halves[0], 1))
+        work = _work(emitter, window(whole, 0, halves[0], 1), source, spare)
         _fold(emitter, combine, work, whole, folded, halves, window)
         if result is not None:
             copy_tile(emitter, result.part(at, kept), window(work, 0, 1, 1))
@@ -102,7 +102,7 @@ def _reduce_rows(
 
 
 def _reduce_columns(
-    emitter: Emitter, combine: tp.OpDef, result: Tile, source: Chunk, is_spare: bool
+    emitter: Emitter, combine: tp.OpDef, result: Tile, source: Chunk, spare: Place | None
 ) -> None:
     assert source.columns is not None
     whole, columns, dtype = source.tile(), source.columns, source.dtype
@@ -118,20 +118,30 @@ def _reduce_columns(
     halves = _halves(columns.capacity, unit) if pair else []
     if last and pair and halves:
         full = whole._replace(valid=whole.shape)
-        widths = [window(full, 0, width, width) for width in (columns.capacity, *halves)]
+        # The library's fastest folds need a valid shape that is full at compile time.
+        is_full = columns.is_full and fused(source.rows).is_full
+        widths = [window(full, 0, columns.capacity, columns.capacity - (not is_full))]
+        widths += [window(full, 0, width, width) for width in halves]
         folding, totals = 0.0, []
         for at, part in enumerate(widths):
             folding += emitter.cost(pair, part, part, part) if at else 0
             totals.append(folding + emitter.cost(last, result, part))
         halves = halves[: totals.index(min(totals))]
     if halves:
-        work = whole if is_spare else emitter.like(window(whole, 0, halves[0], 1))
+        work = _work(emitter, window(whole, 0, halves[0], 1), source, spare)
         extent = _fold(emitter, combine, work, whole, columns, halves, window)
         whole = window(work, 0, halves[-1], extent)
     if last:
         emitter.run(last, result, whole)
     else:
         emitter.run(tile.scalar_reduce, result, whole, function=combine.name, axis=1)
+
+
+def _work(emitter: Emitter, half: Tile, source: Chunk, spare: Place | None) -> Tile:
+    """Where the first `half` of a part of `source` is folded."""
+    if spare is None:
+        return emitter.like(half)
+    return half if spare == source.place else half._replace(place=spare)
 
 
 def _halves(size: int, unit: int) -> list[int]:
