@@ -32,5 +32,5 @@ silu_tile = tile.define_instruction(
     "TADDS({2}, {2}, 1); pipe_barrier(PIPE_V); TDIV({0}, {1}, {2});",
 )
 silu = tensor.define_elementwise(
-    ACT, "act.silu", "x / (1 + exp(-x)).", 1, _silu, instruction=silu_tile
+    ACT, "act.silu", "x / (1 + exp(-x)).", 1, _silu, instruction=silu_tile, dtypes=("f32",)
 )

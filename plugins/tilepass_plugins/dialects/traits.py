@@ -32,6 +32,14 @@ class Elementwise:
     cpp: str | None = None
     """A C++ expression for one element, of the operands {0}, {1}, ..."""
     commutative: bool = False
+    dtypes: tuple[str, ...] = ()
+    """What an outside instruction takes, on each target whose profile does not list it."""
+
+    def runs_as(self, name: str, dtype: tp.DType, target: tp.Target) -> bool:
+        """Whether `target` has `name`, this instruction or a stand-in for it, for `dtype`."""
+        if name not in target.instructions and isinstance(self.instruction, tp.OpDef):
+            return name == self.instruction.name and dtype.name in self.dtypes
+        return target.supports(name, dtype)
 
 
 @attrs.frozen

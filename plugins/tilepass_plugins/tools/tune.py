@@ -178,6 +178,9 @@ def tune(
     trial = _Trial(os.path.abspath(source), portable_settings(options), job.sizes, job.at)
     module = session.load(source, job.sizes).module
     space = _space(session.passes(module, session.target(module)), option or [])
+    for knob, values in space.items():  # A misspelt value must not pass for one that does not fit.
+        for value in values:
+            options.session(options=_tables({knob: value})).passes(module, session.target(module))
     search, finished = _Search(space, baseline := trial.run({})), False
     with suppress(KeyboardInterrupt), Workers(jobs, scheduler) as workers:
         with tp.progress_bar("tuning", logged=True) as progress:

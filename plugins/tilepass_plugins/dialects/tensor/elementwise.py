@@ -298,5 +298,7 @@ def instruction_name(op: tp.Operation) -> str | None:
 
 def is_native(op: tp.Operation, target: tp.Target) -> bool:
     """Whether `target` has the instruction of an elementwise operation, for its element type."""
-    name = instruction_name(op)
-    return name is not None and target.supports(name, (op.operands or op.results)[0].dtype)
+    name, trait = instruction_name(op), op.definition.trait(Elementwise)
+    return bool(
+        name and trait and trait.runs_as(name, (op.operands or op.results)[0].dtype, target)
+    )

@@ -57,6 +57,10 @@ def apply(
         if len(sources) == 2 and _with_broadcast(emitter, instruction, trait, result, *sources):
             return
         instruction = emitter.instruction(instruction, dtype)
+    elif (
+        trait.dtypes and instruction and not trait.runs_as(instruction.name, dtype, emitter.target)
+    ):
+        instruction = None
     if instruction is not None:
         taken = {name: attributes[name] for name in instruction.attributes if name in attributes}
         emitter.run(

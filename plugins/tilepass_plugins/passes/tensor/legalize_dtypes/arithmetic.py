@@ -76,8 +76,8 @@ class Arithmetic:
         else:
             picks = dtype.size == 1 and op.definition in (tensor.maximum, tensor.minimum)
             choices = [F16] * picks + [t for t in (I16, I32) if t.size > dtype.size]
-        supports = self.context.target.supports
-        usable = (t for t in choices for name in instructions if supports(name, t))
+        trait, target = op.definition.trait(Elementwise) or Elementwise(), self.context.target
+        usable = (t for t in choices for name in instructions if trait.runs_as(name, t, target))
         return next((choice for choice in usable if choice is not dtype), None)
 
     def _divide_as_floats(self, op: tp.Operation, a: Term, b: Term) -> Term | None:
