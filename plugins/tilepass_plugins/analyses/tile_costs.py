@@ -47,7 +47,7 @@ def estimate(nest: code.Nest, order: axis.Order, target: tp.Target) -> Estimate:
     serial = loads + computing + stores
     # Queues overlap all but one tile of everything else with the busiest resource.
     is_queued = any(node.memory.depth > 1 for node in nest.graph.nodes)
-    overlap = 1 - 1 / meter.steps if is_queued else 0
+    overlap = 1 - 1 / (meter.steps * nest.graph.runs) if is_queued else 0
     pipe = max(meter.computing, key=meter.computing.__getitem__, default="V")
     totals = {
         f"pipe {pipe}": serial - overlap * (loads + stores),

@@ -33,7 +33,8 @@ def rooms(graph: axis.Graph, context: tp.Context) -> list[int]:
     """The bytes of UB that a graph should stay within, and then those that it must."""
     held, tasks = context.analysis(_tenants, graph.kernel) if not graph.is_spread else (0, 1)
     room = context.target.memory(UB).usable - graph.kernel.get("dcache", 0) - held
-    return [room // tasks, room] if tasks > 1 else [room]
+    share = min(graph.kernel.get("task_bytes", room // tasks), room)
+    return [share, room] if share < room else [room]
 
 
 def _tenants(kernel: tp.Function) -> tuple[int, int]:

@@ -30,6 +30,7 @@ def assign_memory(graph: Graph, depth: int = 2, order: Order | None = None) -> N
         if node.api_type != "Buffer" and not node.is_store and node.memory.position == "GM"
     }
     made: dict[object, list[Memory]] = {}
+    is_repeated = graph.runs > 1
 
     def place(node: Node, memory: Memory) -> None:
         busy[memory.home] = busy.get(memory.home, 0) | lives[node]
@@ -37,7 +38,7 @@ def assign_memory(graph: Graph, depth: int = 2, order: Order | None = None) -> N
 
     for node, position in positions.items():
         if position != "VecCalc":
-            slots = depth if order.depths[node] or node in order.swept else 1
+            slots = depth if is_repeated or order.depths[node] or node in order.swept else 1
             alike = made.setdefault((position, slots, *node.held), [])
             may_share = len(alike) >= _QUEUES_BEFORE_SHARING
             free = [m for m in alike if may_share and not busy[m.home] & lives[node]]

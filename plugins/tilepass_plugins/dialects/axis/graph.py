@@ -62,6 +62,17 @@ class Graph:
         return "indices" not in self.kernel.attributes
 
     @property
+    def runs(self) -> int:
+        """About how often a loop of its kernel repeats it. Each run overlaps with the next."""
+        op = self.op.parent
+        while op is not None and op.definition is not tp.LOOP:
+            op = op.parent
+        if op is None:
+            return 1
+        most = self.facts.upper(sym.trip_count(op["start"], op["stop"], op["step"]))
+        return 32 if most is None else max(most, 1)
+
+    @property
     def loops(self) -> list[Axis]:
         return self.schedule[: len(self.schedule) - len(self.vectorized or ())]
 

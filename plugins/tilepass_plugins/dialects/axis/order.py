@@ -145,6 +145,7 @@ class Order:
         for node, life in self.lives.items() if folds else ():
             busy[node.memory.home] = busy.get(node.memory.home, 0) | life
         hosts = self.hosts() if folds else {}
+        read_until = self.lifetimes(in_place=False) if folds else {}
         spares = {}
         for fold in folds:
             source, step = fold.operands[0], 1 << steps.index(fold)
@@ -153,7 +154,7 @@ class Order:
             free = [
                 n for n in others if not busy[n.memory.home] & step and self.has_room(n, source)
             ]
-            if self.lives[source] < 2 * step and self.depths[source] == self.depths[fold]:
+            if read_until[source] < 2 * step and self.depths[source] == self.depths[fold]:
                 spares[fold] = source
             elif free:
                 spares[fold] = free[0]
