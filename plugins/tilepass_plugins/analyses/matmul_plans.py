@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
 
 import tilepass as tp
+from tilepass_plugins.analyses.convolutions import Window
 from tilepass_plugins.dialects import tile
 from tilepass_plugins.dialects.gm import GM
 from tilepass_plugins.dialects.tile.rules import ceil_div, round_up
@@ -31,6 +32,8 @@ class Problem:
     has_bias: bool = False
     k_is_bounded: bool = True
     """Whether `k` is the most that it can be, so that a whole operand panel can stay in L1."""
+    window: Window | None = None
+    """Of a convolution: `a` is an image, and each of its rows is made in L0A from one window."""
 
 
 @attrs.frozen
@@ -90,15 +93,29 @@ class Planner:
         self.multiply = tile.product_cycles(target, problem.dtype, 32, 32, 32) / 32**3
         self.start = target.cost("matmul").fixed
         self.refusal = ""
+        self.block = tile.block_channels(problem.dtype)
+        # L1 holds all that one block of an image's channels gives, or none of it.
+        self.plane = problem.window.taps * self.block if problem.window else 0
 
     def best(self) -> tuple[float, Plan]:
         """The cheapest plan and its cycles: tiles first, then the staging of the best few."""
-        coarse = sorted(self._costed(self._tilings()))
+        # Smaller tiles are tried only if the accumulator has no room for squarer ones,
+        area = self.room[tile.L0C] // self.accumulator.size
+        heights = [rows for rows in _TILE_ROWS if area / 16 <= rows * rows <= area * 4]
+        coarse = sorted(self._costed(self._tilings(heights, area)))
+        # or if L1 has none for their operands.
+        while not coarse and area >= self.unit**2:
+            coarse, area = sorted(self._costed(self._tilings(_TILE_ROWS, area))), area // 2
         if not coarse:
             hint = "pin smaller tiles, or none" if self.pins != Pins() else None
             raise tp.Error(f"no tiling of this matmul fits: {self.refusal}", hint=hint)
         finer = (staged for _, plan in coarse[:3] for staged in self._stagings(plan))
         return min([coarse[0], *self._costed(finer)])
+
+    def has_room(self) -> bool:
+        """Whether the least tiles fit, so that `best` finds a plan."""
+        k = self._depth(self.unit, self.unit, self.unit)
+        return self.fits(Plan((1, 1), self.unit, k, self.unit, 2, "none", self.plane or k, 2))
 
     def _costed(self, plans: Iterator[Plan]) -> Iterator[tuple[float, Plan]]:
         for plan in dict.fromkeys(plans):
@@ -120,17 +137,14 @@ class Planner:
                     found[ceil_div(problem.m, shares[0]), ceil_div(problem.n, shares[1])] = None
         return list(found)
 
-    def _tilings(self) -> Iterator[Plan]:
+    def _tilings(self, heights: Sequence[int], area: int) -> Iterator[Plan]:
         problem, pins = self.problem, self.pins
-        area = self.room[tile.L0C] // self.accumulator.size
         widest = min(self.room[tile.L0B] // (2 * self.unit * self.size), tile.MOST_EXTENT)
         if problem.has_bias:
             widest = min(widest, self.room[tile.BIAS] // self.accumulator.size)
-        # A smaller tile is tried only if the accumulator has no room for a squarer one.
-        heights = [rows for rows in _TILE_ROWS if area / 8 <= rows * rows * 2 <= area * 8]
         for split in self._splits():
             height, width = share(problem.m, split[0]), share(problem.n, split[1])
-            for rows in heights or _TILE_ROWS:
+            for rows in heights:
                 m = self._side(pins.m, height, rows)
                 for accumulators in 2, 1:
                     n = self._side(pins.n, width, min(area // accumulators // m, widest))
@@ -139,7 +153,7 @@ class Planner:
                     reuses = {"none": True, "a": stays and n < width, "b": stays and m < height}
                     for resident in [pins.resident] if pins.resident else RESIDENTS:
                         if pins.resident or reuses[resident]:
-                            l1_k, depth = pins.l1_k or k, pins.l1_depth or 2
+                            l1_k, depth = self.plane or pins.l1_k or k, pins.l1_depth or 2
                             yield Plan(split, m, k, n, accumulators, resident, l1_k, depth)
 
     def _side(self, pinned: int | None, extent: int, most: int) -> int:
@@ -150,9 +164,14 @@ class Planner:
         return round_up(ceil_div(extent, count), self.unit)
 
     def _depth(self, m: int, n: int, wanted: int) -> int:
+        room = min(self.room[tile.L0A] // m, self.room[tile.L0B] // n) // (2 * self.size)
+        if self.plane:
+            lengths = range(
+                self.block, min(room // self.unit * self.unit, self.plane) + 1, self.block
+            )
+            return max((k for k in lengths if self.plane % k == 0), default=self.block)
         if self.pins.k:
             return self.pins.k
-        room = min(self.room[tile.L0A] // m, self.room[tile.L0B] // n) // (2 * self.size)
         k = min(wanted, round_up(self.problem.k, self.unit), max(room // self.unit, 1) * self.unit)
         while self.pins.l1_k and self.pins.l1_k % k:
             k -= self.unit
@@ -161,8 +180,9 @@ class Planner:
     def _stagings(self, plan: Plan) -> Iterator[Plan]:
         pins = self.pins
         for k in dict.fromkeys(self._depth(plan.m, plan.n, plan.k * by) for by in (1, 2, 4, 8)):
-            lengths = [k * by for by in (1, 2, 4) if k * (by - 1) < self.problem.k]
-            for l1_k in [pins.l1_k] if pins.l1_k else lengths:
+            least = self.plane or k
+            lengths = [least * by for by in (1, 2, 4) if least * (by - 1) < self.problem.k]
+            for l1_k in [pins.l1_k] if pins.l1_k and not self.plane else lengths:
                 for depth in [pins.l1_depth] if pins.l1_depth else (2, 4):
                     for panels in (1,) if plan.resident == "none" else (1, 2):
                         yield plan._replace(k=k, l1_k=l1_k, l1_depth=depth, panels=panels)
@@ -172,16 +192,27 @@ class Planner:
             return plan.l1_depth
         return plan.panels * ceil_div(self.problem.k, plan.l1_k)
 
+    def staged(self, plan: Plan) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The capacity of a tile of each operand in L1."""
+        window, unit = self.problem.window, self.unit
+        if window is None:
+            return (plan.m, plan.l1_k), (plan.l1_k, plan.n)
+        pixels, channels = window.most_pixels(plan.m), plan.l1_k // window.taps
+        # The last multiply's whole capacity must lie inside.
+        depth = round_up(plan.l1_k + -plan.k % unit, unit)
+        return (round_up(pixels, unit), round_up(channels, unit)), (depth, plan.n)
+
     def fits(self, plan: Plan) -> bool:
         """Whether each memory holds what the plan needs. If not, `refusal` says why."""
-        lines = plan.m * self.l1_slots(plan, "a") + plan.n * self.l1_slots(plan, "b")
+        (a, b), k = self.staged(plan), round_up(plan.k, self.unit)
+        staged = a[0] * a[1] * self.l1_slots(plan, "a") + b[0] * b[1] * self.l1_slots(plan, "b")
         bias = round_up(plan.n, 32) * self.accumulator.size * self.problem.has_bias
         for space, needed in (
             (tile.L0C, plan.accumulators * plan.m * plan.n * self.accumulator.size),
-            (tile.L0A, plan.m * plan.k * self.size),
-            (tile.L0B, plan.k * plan.n * self.size),
+            (tile.L0A, plan.m * k * self.size),
+            (tile.L0B, k * plan.n * self.size),
             (tile.BIAS, bias),
-            (tile.L1, lines * plan.l1_k * self.size + 2 * bias),
+            (tile.L1, staged * self.size + 2 * bias),
         ):
             if needed and needed > self.room[space]:
                 self.refusal = (
@@ -202,13 +233,15 @@ class Planner:
 
         cube = m * n * round_up(k, self.unit) * self.multiply + self.start * ceil_div(k, plan.k)
         extract = (m * self.left + n * self.right) * k
-        store, both = rows * columns * self.store, (rows + columns) * k * self.load
+        # A band of an image gives many elements of `a` for each that is loaded.
+        lines = problem.window.mean_pixels(rows) / problem.window.taps if problem.window else rows
+        store, both = rows * columns * self.store, (lines + columns) * k * self.load
         busy = max(cube, extract, store) if plan.accumulators > 1 else max(cube, extract) + store
         # While the only accumulator drains, loads run ahead as far as L1 has slots.
         ahead = both * (plan.l1_depth - 1) * plan.l1_k / k
         stall = max(store - ahead, 0) * (plan.accumulators == 1)
         reuses = {"none": 1, "a": across, "b": down}[plan.resident]
-        streamed = (columns if plan.resident == "a" else rows) * k * self.load
+        streamed = (columns if plan.resident == "a" else lines) * k * self.load
         sweep = max(busy, both + stall) + (reuses - 1) * max(busy, streamed + stall)
         sweeps = ceil_div(shares, self.cores) * down * across // reuses
 

@@ -180,7 +180,8 @@ class _Writer:
         if op.get("guard") is not None:
             self._guard(op)
         variables = [self.operands.variable(op, value) for value in op.operands]
-        fields = {"address": self.operands.addresses[op.operands[0]]} | {
+        first, last = (self.operands.addresses.get(op.operands[at]) for at in (0, -1))
+        fields = {"address": first, "source_address": last} | {
             key: self._attribute(op, instruction, key)
             for key in op.attributes
             if f"{{{key}}}" in template

@@ -16,6 +16,16 @@ from tilepass_plugins.dialects.tensor.base import (
 )
 from tilepass_plugins.dialects.traits import Compute
 
+_BLOCK_BYTES = 32
+_CONVOLUTION = {
+    "dtype": "str",
+    "stride": "int[]",
+    "dilation": "int[]",
+    "low": "size[]",
+    "high": "size[]",
+    "groups": "int",
+}
+
 
 def _result_dtype(types: Types, attributes: tp.Attributes, channels: sym.Size) -> tp.DType:
     dtype = element_type(attributes)
@@ -53,24 +63,58 @@ def _infer_conv2d(types: Types, attributes: tp.Attributes) -> tp.Type:
     x, w, groups = types[0].shape, types[1].shape, attributes["groups"]
     if (
         (len(x), len(w)) != (4, 4)
+        or groups < 1
         or not sym.same(x[1], w[1] * groups)
         or sym.mod(w[0], groups) != 0
     ):
         raise tp.Error(f"cannot convolve {types[0]} with {types[1]} in {groups} groups")
-    lists = [attributes[key] for key in ("low", "high", "stride", "dilation")]
-    image = [
-        sym.maximum(sym.floordiv(size + low + high - dilation * (taps - 1) - 1, stride) + 1, 0)
-        for size, taps, low, high, stride, dilation in zip(x[2:], w[2:], *lists, strict=True)
-    ]
+    image = _places(x[2:], w[2:], attributes)
     return tp.TensorType(_result_dtype(types, attributes, w[0]), (x[0], w[0], *image))
 
 
+def _infer_conv2d_nhwc(types: Types, attributes: tp.Attributes) -> tp.Type:
+    x, w, groups = types[0].shape, types[1].shape, attributes["groups"]
+    if (
+        (len(x), len(w)) != (4, 5)
+        or groups < 1
+        or any(sym.mod(size, groups) != 0 for size in (x[3], w[0]))
+        or w[4] != _BLOCK_BYTES // types[1].dtype.size
+        or w[1] != sym.ceildiv(x[3], groups * w[4])
+    ):
+        raise tp.Error(f"cannot convolve {types[0]} with the blocks {types[1]} in {groups} groups")
+    image = _places(x[1:3], w[2:4], attributes)
+    return tp.TensorType(_result_dtype(types, attributes, w[0]), (x[0], *image, w[0]))
+
+
+def _places(image: tp.Shape, window: tp.Shape, attributes: tp.Attributes) -> list[sym.Size]:
+    lists = [attributes[key] for key in ("low", "high", "stride", "dilation")]
+    if any(len(pair) != 2 for pair in lists) or min(*lists[2], *lists[3]) < 1:
+        raise tp.Error("a convolution takes pairs, and its strides and dilations are positive")
+    return [
+        sym.maximum(sym.floordiv(size + low + high - dilation * (taps - 1) - 1, stride) + 1, 0)
+        for size, taps, low, high, stride, dilation in zip(image, window, *lists, strict=True)
+    ]
+
+
 def _conv2d(op: tp.Operation, frame: tp.Frame, *arrays: tp.Array) -> tp.Array:
+    return _correlated(op, frame, frame.sizes(op.result.shape), *arrays)
+
+
+def _conv2d_nhwc(op: tp.Operation, frame: tp.Frame, *arrays: tp.Array) -> tp.Array:
+    (x, w, *bias), (batch, *image, filters) = arrays, frame.sizes(op.result.shape)
+    w = np.moveaxis(w, 4, 2).reshape(filters, w.shape[1] * w.shape[4], *w.shape[2:4])
+    x, w = np.moveaxis(x, 3, 1), w[:, : x.shape[3] // op["groups"]]
+    return np.moveaxis(_correlated(op, frame, (batch, filters, *image), x, w, *bias), 1, 3)
+
+
+def _correlated(
+    op: tp.Operation, frame: tp.Frame, shape: tuple[int, ...], *arrays: tp.Array
+) -> tp.Array:
     x, w, *bias = _accumulating(op, *arrays)
     x = np.pad(
         x, [(0, 0), (0, 0), *zip(frame.sizes(op["low"]), frame.sizes(op["high"]), strict=True)]
     )
-    batch, channels, height, width = shape = frame.sizes(op.result.shape)
+    batch, channels, height, width = shape
     groups, (down, across), (gap_y, gap_x) = op["groups"], op["stride"], op["dilation"]
     total = np.zeros((batch, groups, channels // groups, height * width), x.dtype)
     for i, j in np.ndindex(w.shape[2:]):
@@ -93,15 +137,20 @@ conv2d = DIALECT.define(
     "conv2d",
     "Correlate x[N, C, H, W], padded with zeros, with w[F, C / groups, KH, KW] (+ bias[F]).",
     operands=(2, 3),
-    attributes={
-        "dtype": "str",
-        "stride": "int[]",
-        "dilation": "int[]",
-        "low": "size[]",
-        "high": "size[]",
-        "groups": "int",
-    },
+    attributes=_CONVOLUTION,
     infer=_infer_conv2d,
     meaning=_conv2d,
     traits=(Compute("Cube", "Cube"),),
 )
+conv2d_nhwc = DIALECT.define(
+    "conv2d_nhwc",
+    "`conv2d` as the cube runs it: x[N, H, W, C] gives [N, OH, OW, F]. In w[F, blocks, KH, KW, B] "
+    "a group's channels are cut into blocks of 32 bytes, of which zeros fill the last.",
+    operands=(2, 3),
+    attributes=_CONVOLUTION,
+    infer=_infer_conv2d_nhwc,
+    meaning=_conv2d_nhwc,
+    traits=(Compute("Cube", "Cube"),),
+)
+CUBE_TASKS = (matmul, conv2d_nhwc)
+"""The operations that are each a task for the cube."""

@@ -10,3 +10,4 @@ from tilepass_plugins.dialects.tile.reductions import *
 from tilepass_plugins.dialects.tile.scalar import *
 from tilepass_plugins.dialects.tile.shuffles import *
 from tilepass_plugins.dialects.tile.transfer import *
+from tilepass_plugins.dialects.tile.windows import *

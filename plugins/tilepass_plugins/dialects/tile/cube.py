@@ -63,12 +63,27 @@ def _check_extract(target: tp.Target, types: Types, _: tp.Attributes) -> None:
         check_fractals(type)
 
 
+def _steps(result: tp.BufferType, source: tp.BufferType) -> tuple[int, int]:
+    """What a window's corner is a multiple of: a fractal, or a square of them to be transposed."""
+    block, square = rules.BLOCK // source.dtype.size, fractal_multiple(source.dtype)
+    plain = {(NZ, L0A): (FRACTAL, block), (ZN, L0B): (block, FRACTAL)}
+    return plain.get((source.layout, result.space), (square, square))
+
+
+def _extract_cpp(op: tp.Operation) -> str:
+    result, copy = op.operands[0].buffer, "TEXTRACT({0}, {1}, {row}, {column});"
+    if result.dtype is not tp.DType.f32:
+        return copy
+    # The flag has no initial value. A left operand that was transposed needs it set.
+    return f"{{0}}.SetKAligned({str(result.space == L0A).lower()}); {copy}"
+
+
 def _check_window(target: tp.Target, types: Types, shapes: Shapes, more: tp.Attributes) -> None:
-    corner, multiple = (more["row"], more["column"]), fractal_multiple(types[0].dtype)
+    corner, multiples = (more["row"], more["column"]), _steps(*types)
     for axis, start in enumerate(corner):
         if (
             start < 0
-            or start % multiple
+            or start % multiples[axis]
             or start + types[0].shape[axis] > types[1].shape[axis]
             or start + shapes[0][axis] > shapes[1][axis]
         ):
@@ -114,11 +129,7 @@ extract = rules.define(
     pipe=_path_pipe,
     compute=_extract,
     cost=_extract_cost,
-    cpp=lambda op: (
-        # The flag has no initial value, and f32 operands that were transposed need it set.
-        "{0}.SetKAligned(true); " * (op.operands[0].dtype is tp.DType.f32)
-        + "TEXTRACT({0}, {1}, {row}, {column});"
-    ),
+    cpp=_extract_cpp,
     check=_check_extract,
     check_valid=_check_window,
 )

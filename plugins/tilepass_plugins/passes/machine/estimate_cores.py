@@ -88,7 +88,7 @@ def _of_tasks(ops: list[tp.Operation]) -> tuple[int, int]:
     needs = defaultdict[object, list[object]](list)
     for op in ops:
         read = [task for v in op.operands for task in before.get(sources.get(v, v), ())]
-        if op.definition is tensor.matmul or spaces.is_vector(op.definition):
+        if op.definition in tensor.CUBE_TASKS or spaces.is_vector(op.definition):
             if (task := op.get("task")) is None:
                 raise tp.Error(f"'{op.name}' is in no task", op.location, "run 'partition' first")
             members[task].append(op)
@@ -97,7 +97,7 @@ def _of_tasks(ops: list[tp.Operation]) -> tuple[int, int]:
         before.update(dict.fromkeys(op.results, tuple(dict.fromkeys(read))))
     tasks = {
         name: Task(
-            any(op.definition is tensor.matmul for op in own),
+            any(op.definition in tensor.CUBE_TASKS for op in own),
             sum(_typical(sym.product(op.result.shape)) * op.result.dtype.size for op in own),
             needs[name],
         )

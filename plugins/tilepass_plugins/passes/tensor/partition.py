@@ -108,7 +108,7 @@ class _Fusion:
             if (host := self._first_reader(task)) is not None:
                 self._merge(task, host, may_repeat=True)
         for place, op in enumerate(self.ops):
-            if op.definition is tensor.matmul:
+            if op.definition in tensor.CUBE_TASKS:
                 yield [op]
             elif op in self.task_of and (task := self.task_of[op]).place == place:
                 yield task.ops + task.layouts

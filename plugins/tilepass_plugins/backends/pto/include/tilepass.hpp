@@ -113,6 +113,32 @@ template <class Mat, class T> TILEPASS_FUNCTION void load_matrix(Mat& to, int64_
   }
 }
 
+// A convolution's window over an image, and the zeros around that.
+struct Sliding {
+  int64_t height, width, taps_down, taps_across, stride_down, stride_across, gap_down, gap_across, top, left, bottom, right;
+};
+
+// Each block of channels of an NZ tile with a row for each pixel is an image in the layout NC1HWC0.
+template <class Left, class Mat>
+TILEPASS_FUNCTION void im2col(Left& to, Mat&, int64_t address, int64_t channel, int64_t place, int64_t tap, Sliding by) {
+  using T = typename Mat::DType;
+  constexpr int kBlock = 32 / sizeof(T);
+  using Image = ConvTile<TileType::Mat, T, Mat::Rows * 32, Layout::NC1HWC0, ConvTileShape<1, 1, DYNAMIC, DYNAMIC, kBlock>>;
+  Image image(by.height, by.width);
+  TASSIGN(image, address + channel * Mat::Rows * int64_t(sizeof(T)));
+  image.SetChannelSize(kBlock);
+  image.SetFmapH(by.height), image.SetFmapW(by.width);
+  image.SetFilterH(by.taps_down), image.SetFilterW(by.taps_across);
+  image.SetStrideH(by.stride_down), image.SetStrideW(by.stride_across);
+  image.SetDilationH(by.gap_down), image.SetDilationW(by.gap_across);
+  image.SetPadList(0, by.left), image.SetPadList(1, by.right), image.SetPadList(2, by.top), image.SetPadList(3, by.bottom);
+#ifndef PTO_NPU_ARCH_A2A3
+  image.SetDstStride((to.GetValidRow() + 15) / 16);
+#endif
+  if constexpr (sizeof(T) == 4) to.SetKAligned(false);
+  TIMG2COL<Left, Image, SetFmatrixMode::FMATRIX_A_AUTO>(to, image, place, tap * kBlock);
+}
+
 struct Axis {
   int64_t size = 1, stride = 0;
 };

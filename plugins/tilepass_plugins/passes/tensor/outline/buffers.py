@@ -74,7 +74,7 @@ class _Block:
             memory.builder.location = op.location
             if step.space is not None:
                 tasks.launch_vector(step, self._stored(step), self.sources, memory, self._wanted)
-            elif op.definition is tensor.matmul:
+            elif op.definition in tensor.CUBE_TASKS:
                 tasks.launch_cube(op, memory, self._wanted)
             elif op.definition in spaces.GENERATORS:
                 memory.settle(op.result, places.generated(op.result, op.result.shape))

@@ -1,4 +1,4 @@
-"""A matrix product as a kernel, which reads and writes its matrices where they lie."""
+"""A product or a convolution as a kernel, which reads and writes its matrices where they lie."""
 
 from __future__ import annotations
 
@@ -44,20 +44,43 @@ class _Matrices(NamedTuple):
         return _Matrices(self.place, shape, [*self.strides[:-3], pitch, self.strides[-1]])
 
 
-def can_access(place: Place, shape: tp.Shape, facts: sym.Facts, by_columns: bool = True) -> bool:
-    """Whether the cube can walk `place` by rows or, if that is allowed, `by_columns`."""
+def can_access(op: tp.Operation, operand: tp.Value | None, place: Place, facts: sym.Facts) -> bool:
+    """Whether the cube can walk an operand or, for None, the result, if that lies at `place`."""
     if place.generator or not place.is_plain:
         return False
-    strides = _Matrices.at(place, shape).strides[-2:]
+    shape = (operand or op.result).shape
+    strides = _Matrices.at(place, shape).strides
+    if op.definition is tensor.conv2d_nhwc:
+        # An image is a matrix with a row for each pixel, and the weights one with a row a filter.
+        joined = {4: (1,), 5: (1, 2, 3)}.get(len(shape), ())
+        if not all(sym.same(strides[at], strides[at + 1] * shape[at + 1]) for at in joined):
+            return False
+        strides, by_columns = [strides[2 if len(shape) == 4 else 0], strides[-1]], False
+    else:  # A result by columns is the transposed product, whose rows cannot take a bias.
+        strides, by_columns = strides[-2:], operand is not None or len(op.operands) == 2
     is_contiguous = strides[-1] == 1 or (by_columns and len(shape) > 1 and strides[0] == 1)
     return is_contiguous and all(
         stride != 0 and facts.at_most(0, stride) for stride in strides if 0 not in shape
     )
 
 
-def write_matmul(draft: Draft, op: tp.Operation, operands: Sequence[Place], result: Place) -> None:
+def write_cube_task(
+    draft: Draft, op: tp.Operation, operands: Sequence[Place], result: Place
+) -> None:
     a, b, *bias = (_Matrices.at(p, v.shape) for p, v in zip(operands, op.operands, strict=True))
     c = _Matrices.at(result, op.result.shape)
+    if op.definition is tensor.matmul:
+        a, b, c = _arranged(a, b, c, bias)
+        draft.shape([*c.shape, a.shape[-1]])
+    loads = [draft.add(gm.load, draft.view(*matrices)) for matrices in (a, b, *bias)]
+    attributes = {key: v for key, v in op.attributes.items() if key not in ("task", "boundary")}
+    draft.add(gm.store, draft.add(op.definition, *loads, attributes=attributes), draft.view(*c))
+
+
+def _arranged(
+    a: _Matrices, b: _Matrices, c: _Matrices, bias: list[_Matrices]
+) -> tuple[_Matrices, _Matrices, _Matrices]:
+    """The same product, with its result in rows and as few batch axes as can be."""
     if c.strides[-1] != 1:
         a, b, c = b.transposed(), a.transposed(), c.transposed()
     # Batches that share one right operand are more rows of one product.
@@ -77,8 +100,4 @@ def write_matmul(draft: Draft, op: tp.Operation, operands: Sequence[Place], resu
     a.shape[-2] = c.shape[-2]
     for matrices in b, *bias:
         matrices.shape[-1] = c.shape[-1]
-    draft.shape([*c.shape, a.shape[-1]])
-    loads = [draft.add(gm.load, draft.view(*matrices)) for matrices in (a, b, *bias)]
-    attributes = {key: v for key, v in op.attributes.items() if key not in ("task", "boundary")}
-    product = draft.add(tensor.matmul, *loads, attributes=attributes)
-    draft.add(gm.store, product, draft.view(*c))
+    return a, b, c

@@ -39,7 +39,9 @@ def steps_of(ops: list[tp.Operation], sources: dict[tp.Value, tp.Value]) -> list
                         can_wait[source] = is_assemble and can_wait.get(source, True)
     done: dict[Step, None] = {}
     for step in steps:
-        if not can_wait.get(step) or not (step.space or step.ops[0].definition is tensor.matmul):
+        if not can_wait.get(step) or not (
+            step.space or step.ops[0].definition in tensor.CUBE_TASKS
+        ):
             _add_after_needs(step, needs, done)
     return list(done)
 

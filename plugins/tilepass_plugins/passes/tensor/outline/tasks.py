@@ -8,7 +8,7 @@ from typing import TypeAlias
 import tilepass as tp
 from tilepass_plugins.analyses import spaces
 from tilepass_plugins.analyses.spaces import Map, Mismatch
-from tilepass_plugins.passes.tensor.outline.cube import can_access, write_matmul
+from tilepass_plugins.passes.tensor.outline.cube import can_access, write_cube_task
 from tilepass_plugins.passes.tensor.outline.kernels import Draft
 from tilepass_plugins.passes.tensor.outline.memory import Memory, nothing
 from tilepass_plugins.passes.tensor.outline.order import Step
@@ -26,19 +26,19 @@ def launch_cube(op: tp.Operation, memory: Memory, wanted: Wanted) -> None:
     operands = []
     for value in op.operands:
         place = memory.place(value)
-        if not can_access(place, value.shape, facts):
+        if not can_access(op, value, place, facts):
             place = memory.compact(place, value.type, "the cube needs contiguous rows or columns")
         operands.append(place)
     chosen = wanted(result)
     if not (
         chosen
-        and can_access(chosen, result.shape, facts, by_columns=len(operands) == 2)
+        and can_access(op, None, chosen, facts)
         and memory.is_free(chosen)
         and not any(memory.may_meet(chosen, place) for place in operands)
     ):
         chosen = memory.allocate(result.type)
     draft = Draft("cube", facts, op.location)
-    write_matmul(draft, op, operands, chosen)
+    write_cube_task(draft, op, operands, chosen)
     memory.kernels.launch(memory.builder, draft)
     for value in op.operands:
         memory.release(value)

@@ -55,7 +55,7 @@ class SplitReductions(tp.Pass):
         for op, split in splits.items():
             if op not in open_:
                 _apply(op, split, context)
-        is_simple = all(not op.regions and op.definition is not tensor.matmul for op in body)
+        is_simple = all(not op.regions and op.definition not in tensor.CUBE_TASKS for op in body)
         if open_ and is_simple and len(body) <= _COPIED_OPERATIONS and not entry.get("updates"):
             # With all of it in each branch, the plain form fuses as it always did.
             _in_two_forms([op for op in entry.body if op.next], open_, context)

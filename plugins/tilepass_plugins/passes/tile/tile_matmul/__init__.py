@@ -137,4 +137,5 @@ def _problem(product: Product, facts: sym.Facts) -> Problem:
     m, k, n = (_TYPICAL if bound is None else max(bound, 1) for bound in bounds)
     batch = max(facts.upper(product.batch) or 1, 1)
     dtype, result = product.a.buffer.dtype, product.c.buffer.dtype
-    return Problem(dtype, batch, m, k, n, result, product.bias is not None, bounds[1] is not None)
+    has_bias, is_bounded = product.bias is not None, bounds[1] is not None
+    return Problem(dtype, batch, m, k, n, result, has_bias, is_bounded, product.window)

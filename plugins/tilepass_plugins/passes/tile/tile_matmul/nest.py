@@ -74,18 +74,18 @@ class Nest:
             slots = min(slots, max(memory.usable // size, 1))
             self.rings[name] = _Ring(tile.allocate(builder, type.space, size, slots), type)
 
-        for name, shape, matrices in (
-            ("a", (plan.m, plan.l1_k), product.a),
-            ("b", (plan.l1_k, plan.n), product.b),
+        for name, shape, matrices in zip(
+            "ab", planner.staged(plan), (product.a, product.b), strict=True
         ):
             staged = tp.BufferType(tile.L1, dtype, shape, layout=matrices.layout)
             ring(name, planner.l1_slots(plan, name), staged)
-        ring("left", 2, tp.BufferType(tile.L0A, dtype, (plan.m, plan.k)))
-        ring("right", 2, tp.BufferType(tile.L0B, dtype, (plan.k, plan.n)))
+        k = round_up(plan.k, planner.unit)
+        ring("left", 2, tp.BufferType(tile.L0A, dtype, (plan.m, k)))
+        ring("right", 2, tp.BufferType(tile.L0B, dtype, (k, plan.n)))
         ring("sum", plan.accumulators, tp.BufferType(tile.L0C, accumulator, (plan.m, plan.n)))
         if product.bias is not None:
             row = 1, round_up(plan.n, 32)
-            ring("staged_bias", 2, tp.BufferType(tile.L1, product.bias.dtype, row))
+            ring("staged_bias", 2, tp.BufferType(tile.L1, product.bias.buffer.dtype, row))
             ring("bias", 2, tp.BufferType(tile.BIAS, accumulator, row))
 
     def _loop(
@@ -122,7 +122,8 @@ class Nest:
         *batch, down, across = _unravelled(
             shares.block + lap * shares.cores, (*product.batch_shape, shares.down, shares.across)
         )
-        matrices = [each.at(place.builder, batch) for each in (product.a, product.b, product.c)]
+        operands = product.a, product.b, product.c, product.bias
+        matrices = [each.at(place.builder, batch) for each in operands if each]
         rows = _Span(down * shares.height, _share(product.m, shares.height, shares.down, down))
         columns = _Span(
             across * shares.width, _share(product.n, shares.width, shares.across, across)
@@ -145,13 +146,16 @@ class Nest:
         opens_sweep: sym.Size,
     ) -> None:
         """One tile of the result. With no K at all, it is a product of zeros one long."""
-        plan, (a, b, c) = self.plan, matrices
+        plan, (a, b, c, *bias) = self.plan, matrices
         total = self.rings["sum"].tile(place.builder, place.turn, rows.length, columns.length)
-        bias = self._bias(place, columns)
+        bias = [self._bias(place, row, columns) for row in bias]
         length = 1 if k == 0 else k
         loading, chunk, depth = self._pieces(place, "chunk", _Span(0, length), length, plan.l1_k)
         staged = []
-        for name, matrix, spans in ("a", a, (rows, depth)), ("b", b, (depth, columns)):
+        for name, matrix, spans in (
+            ("a", a, self._left_box(rows, depth)),
+            ("b", b, (depth, columns)),
+        ):
             builder, turn, condition = loading.builder, loading.turn, 1
             if plan.resident == name:
                 chunks = self.planner.l1_slots(plan, name) // plan.panels
@@ -161,18 +165,48 @@ class Nest:
                 builder.do(tile.clear, staged[-1])
             else:
                 _when(builder, condition).do(tile.load, staged[-1], matrix, **_box(*spans))
-        self._multiply(loading, total, staged, bias, depth, rows.length, columns.length)
+        self._multiply(loading, total, staged, bias, depth, rows, columns.length)
         place.builder.do(tile.store, c, total, **_box(rows, columns))
 
-    def _bias(self, place: _Place, columns: _Span) -> list[tp.Value]:
-        if self.product.bias is None:
-            return []
+    def _left_box(self, rows: _Span, depth: _Span) -> tuple[_Span, _Span]:
+        """What L1 needs of `a` for those of its rows and that part of K."""
+        if (window := self.product.window) is None:
+            return rows, depth
+        band, width = window.band(rows.start, rows.length), window.across.size
+        first = sym.floordiv(depth.start, window.taps)
+        count = sym.minimum(self.plan.l1_k // window.taps, self.product.a.shape[1] - first)
+        return _Span(band.first * width, band.rows * width), _Span(first, count)
+
+    def _fill_left(
+        self, builder: tp.Builder, left: tp.Value, staged: tp.Value, rows: _Span, step: sym.Size
+    ) -> None:
+        if (window := self.product.window) is None:
+            builder.do(tile.extract, left, staged, row=0, column=step * self.plan.k)
+            return
+        (down, across), band = window, window.band(rows.start, rows.length)
+        block, steps = self.planner.block, self.planner.plane // self.plan.k
+        builder.do(
+            tile.im2col,
+            left,
+            staged,
+            image=(band.rows, across.size),
+            window=(down.taps, across.taps),
+            stride=(down.stride, across.stride),
+            dilation=(down.dilation, across.dilation),
+            low=(band.above, across.low),
+            high=(band.below, across.high),
+            place=band.place,
+            tap=sym.mod(step, steps) * (self.plan.k // block),
+            channel=sym.floordiv(step, steps) * block,
+        )
+
+    def _bias(self, place: _Place, row: tp.Value, columns: _Span) -> tp.Value:
         builder = place.builder
         staged = self.rings["staged_bias"].tile(builder, place.turn, 1, columns.length)
         bias = self.rings["bias"].tile(builder, place.turn, 1, columns.length)
-        builder.do(tile.load, staged, self.product.bias, **_box(columns))
+        builder.do(tile.load, staged, row, **_box(columns))
         builder.do(tile.move, bias, staged)
-        return [bias]
+        return bias
 
     def _multiply(
         self,
@@ -181,15 +215,15 @@ class Nest:
         staged: list[tp.Value],
         bias: list[tp.Value],
         depth: _Span,
-        rows: sym.Size,
+        rows: _Span,
         columns: sym.Size,
     ) -> None:
         plan = self.plan
         place, step, part = self._pieces(place, "step", depth, plan.l1_k, plan.k)
         builder = place.builder
-        left = self.rings["left"].tile(builder, place.turn, rows, part.length)
+        left = self.rings["left"].tile(builder, place.turn, rows.length, part.length)
         right = self.rings["right"].tile(builder, place.turn, part.length, columns)
-        builder.do(tile.extract, left, staged[0], row=0, column=step * plan.k)
+        self._fill_left(builder, left, staged[0], rows, step)
         builder.do(tile.extract, right, staged[1], row=step * plan.k, column=0)
         if part.start != 0:
             branch = builder.branch(sym.equal(part.start, 0))

@@ -6,6 +6,7 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
+from tilepass_plugins.analyses.convolutions import Window
 from tilepass_plugins.dialects import gm, tensor, tile
 
 
@@ -17,6 +18,7 @@ class Matrices:
     shape: tp.Shape
     strides: tp.Shape
     batch_strides: tp.Shape
+    """Empty for a bias that the whole batch shares."""
 
     @classmethod
     def over(cls, buffer: tp.Value, batch_rank: int) -> Matrices:
@@ -50,9 +52,7 @@ class Matrices:
         type = tp.BufferType(gm.GM, self.buffer.dtype, self.shape, self.strides)
         if type == self.buffer.type:
             return self.buffer
-        offset = sum(
-            index * stride for index, stride in zip(place, self.batch_strides, strict=True)
-        )
+        offset = sum(index * by for index, by in zip(place, self.batch_strides, strict=False))
         return builder(gm.view, self.buffer, type=type, offset=offset)
 
 
@@ -64,14 +64,16 @@ class Product:
     a: Matrices
     b: Matrices
     c: Matrices
-    bias: tp.Value | None
+    bias: Matrices | None
+    window: Window | None = None
+    """Of a convolution, whose `a` has a row for each pixel and a column for each channel."""
 
     @classmethod
     def taken_from(cls, task: tp.Operation, builder: tp.Builder) -> Product:
         """Read a task, and move its views out to `builder`, which takes the product's line."""
         ops = list(task.regions[0])
         stores = [op for op in ops if op.definition is gm.store]
-        matmul = stores[0].operands[0].made_by(tensor.matmul) if len(stores) == 1 else None
+        matmul = stores[0].operands[0].made_by(*tensor.CUBE_TASKS) if len(stores) == 1 else None
         loads = [operand.made_by(gm.load) for operand in matmul.operands] if matmul else []
         if matmul is None or None in loads:
             raise tp.Error("a cube task must load two matrices, multiply them and store the result")
@@ -81,9 +83,33 @@ class Product:
         builder.location = matmul.location
         a, b, *bias = (load.operands[0] for load in loads if load)
         c = stores[0].operands[1]
+        if matmul.definition is tensor.conv2d_nhwc:
+            return cls._convolving(matmul, a, b, c, bias)
         rank = len(c.shape) - 2
         left, right, result = (Matrices.over(buffer, rank) for buffer in (a, b, c))
-        return cls(c.shape[:-2], left, right, result, bias[0] if bias else None)._flattened()
+        row = Matrices(bias[0], bias[0].shape, bias[0].buffer.strides, ()) if bias else None
+        return cls(c.shape[:-2], left, right, result, row)._flattened()
+
+    @classmethod
+    def _convolving(
+        cls, op: tp.Operation, x: tp.Value, w: tp.Value, y: tp.Value, bias: list[tp.Value]
+    ) -> Product:
+        """A product for each image and group, with a row of the result for each window."""
+        if (window := Window.of(op.attributes, x.shape[1:3], w.shape[2:4])) is None:
+            raise tp.Error("the cube convolves only images and windows of static size")
+        channels, filters = (sym.floordiv(each.shape[3], op["groups"]) for each in (x, y))
+
+        def pixels(image: tp.Value, width: sym.Size) -> Matrices:
+            apart, _, pitch, _ = image.buffer.strides
+            return Matrices(
+                image, (sym.product(image.shape[1:3]), width), (pitch, 1), (apart, width)
+            )
+
+        pitch = w.buffer.strides[0]
+        b = Matrices(w, (sym.product(w.shape[1:]), filters), (1, pitch), (0, filters * pitch))
+        row = Matrices(bias[0], (filters,), (1,), (0, filters)) if bias else None
+        batch = x.shape[0], op["groups"]
+        return cls(batch, pixels(x, channels), b, pixels(y, filters), row, window)
 
     def _flattened(self) -> Product:
         """Batch axes that share one `b` become rows of `a`: fewer, fuller tiles."""
@@ -105,7 +131,7 @@ class Product:
 
     @property
     def k(self) -> sym.Size:
-        return self.a.shape[1]
+        return self.b.shape[0]
 
     @property
     def n(self) -> sym.Size:

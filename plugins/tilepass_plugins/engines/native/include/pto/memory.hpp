@@ -5,7 +5,7 @@
 
 namespace pto {
 
-enum class Layout { ND, DN };
+enum class Layout { ND, DN, NC1HWC0 };
 enum class AtomicType { AtomicNone, AtomicAdd };
 
 namespace host {

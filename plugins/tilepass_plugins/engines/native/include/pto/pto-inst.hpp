@@ -5,6 +5,7 @@
 #pragma once
 #include "cube.hpp"
 #include "elementwise.hpp"
+#include "im2col.hpp"
 #include "launch.hpp"
 #include "memory.hpp"
 #include "rearrange.hpp"
