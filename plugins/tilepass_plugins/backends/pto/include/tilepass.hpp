@@ -153,3 +153,7 @@ TILEPASS_FUNCTION GlobalTensor<T, StackShape, RowMajorStride> window(__gm__ T* d
 }
 
 }  // namespace tilepass
+
+#if defined(__CPU_SIM)
+#include "tilepass_simulator.hpp"
+#endif
