@@ -1,4 +1,4 @@
-"""Times PyPTO's phases. It has no timers, so its CPU clock is read as each line of its log comes."""
+"""Times PyPTO's phases. It has no timers, so its CPU clock is read at each line of its log."""
 
 import json
 import os

@@ -15,6 +15,28 @@ def test_padding_is_uninitialised():
     fault(program(EXP.replace(LOAD, load)), "uninitialised read.*bytes 240 to 255")
 
 
+@pytest.mark.parametrize("write", ["tile.load %part, %x BOX", "tile.mov %part, %source"])
+def test_writing_whole_blocks_spoils_the_padding(write):
+    def body(columns, first, then):
+        steps = {"fill": "tile.fill %padding (scalar=0.0)", "write": write}
+        return f"""{A_AND_B}{tile("source", 8192, valid=[16, columns])}
+        %part = tile.view %a_b (valid=[16, {columns}]) : UB f32[16, 64]
+        %padding = tile.view %a_b (valid=[16, 64]) : UB f32[16, 64]
+        tile.fill %source (scalar=1.0)
+        barrier ALL
+        {steps[first].replace("BOX", f"(offset=[0, 0], extent=[16, {columns}])")}
+        barrier ALL
+        {steps[then].replace("BOX", f"(offset=[0, 0], extent=[16, {columns}])")}
+        barrier ALL
+        tile.exp %b, %a
+        sync V MTE3 0
+        {STORE}"""
+
+    fault(program(body(60, "fill", "write")), "uninitialised read.*bytes 240 to 255.*left garbage")
+    run(program(body(60, "write", "fill")))
+    run(program(body(56, "fill", "write")))
+
+
 def test_a_block_inherits_nothing_from_the_one_before():
     load = "if (condition=block == 0) {\n" + LOAD + "} {\n}\n"
     body = EXP.replace(LOAD, load).replace("%b (offset=[0,", "%b (offset=[block*16,")

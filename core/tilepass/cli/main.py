@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from functools import cached_property
@@ -81,6 +83,9 @@ def _tilepass(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0, 1 for a fault in the input or a check, 2 for wrong usage or 3 for a crash."""
+    # By default, looking for garbage among imported modules takes a third of a compilation.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="tilepass")
     except Error as error:

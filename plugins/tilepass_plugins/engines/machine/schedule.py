@@ -9,7 +9,14 @@ from tilepass_plugins.engines.machine.ordering import Clock, Order
 from tilepass_plugins.engines.machine.spans import Box, Span, atoms, span_text
 from tilepass_plugins.engines.machine.steps import Access, Memory, Step, buffer_text
 
-VERBS = {"r": "reads", "w": "writes", "u": "updates", "s": "scribbles on", "a": "adds to"}
+VERBS = {
+    "r": "reads",
+    "w": "writes",
+    "u": "updates",
+    "s": "scribbles on",
+    "g": "leaves garbage in",
+    "a": "adds to",
+}
 
 
 class Schedule:
@@ -48,10 +55,10 @@ class _Atom:
 class _Shadow:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
-        distinct = [step for step in dict.fromkeys(steps) if step.accesses]
+        distinct = {s: (*s.accesses, *s.garbage) for s in dict.fromkeys(steps) if s.accesses}
         boxes: dict[Memory, dict[Box, list[_Atom]]] = {}
-        for step in distinct:
-            for access in step.accesses:
+        for accesses in distinct.values():
+            for access in accesses:
                 boxes.setdefault(access.memory, {})[access.box] = []
         for parts in boxes.values():
             members, spans = atoms(list(parts))
@@ -60,10 +67,10 @@ class _Shadow:
                 part += [made[number] for number in numbers]
         self.touched = {
             step: [
-                [(a, boxes[a.memory][a.box]) for a in step.accesses if a.role in roles]
-                for roles in ("ru", "wus")
+                [(a, boxes[a.memory][a.box]) for a in accesses if a.role in roles]
+                for roles in ("ru", "wusg")
             ]
-            for step in distinct
+            for step, accesses in distinct.items()
         }
         """For each step, the atoms of what it reads, and of what it writes."""
 
@@ -76,7 +83,7 @@ class _Shadow:
                 if atom.holder is not access.buffer:
                     raise self._undefined(node, access, atom)
         for access, part in writes:
-            holder = None if access.role == "s" else access.buffer
+            holder = None if access.role in "sg" else access.buffer
             for atom in part:
                 if atom.readers:
                     for other_lane, reader in atom.readers.items():
@@ -107,6 +114,13 @@ class _Shadow:
                 f"uninitialised read: {what}, which nothing has written", step.op.location
             )
         writer = self.steps[atom.writer]
+        if any(atom in part for a, part in self.touched[writer][1] if a.role == "g"):
+            return tp.Error(
+                f"uninitialised read: {what}, where {writer} has left garbage: it writes whole "
+                "blocks, past the end of each row",
+                step.op.location,
+                "write the padding afterwards",
+            )
         if atom.holder is None:
             message = f"uninitialised read: {what}, which {writer} has used as scratch"
             return tp.Error(message, step.op.location)

@@ -12,6 +12,7 @@ import numpy as np
 import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.dialects import gm, machine, tile
+from tilepass_plugins.dialects.tile import rules
 from tilepass_plugins.engines.machine.spans import Box, common_span, span_text
 
 CUBE, VECTOR = 0, 1
@@ -26,6 +27,7 @@ class Access(NamedTuple):
     """What an instruction does to one tile."""
 
     role: str
+    """Besides an instruction's roles, `g` for the garbage that it leaves past the rows' ends."""
     memory: Memory
     box: Box
     buffer: tp.Operation
@@ -57,6 +59,7 @@ class Step:
     instruction: tile.Instruction | None = None
     accesses: Sequence[Access] = ()
     transfer: Transfer | None = None
+    garbage: Sequence[Access] = ()
     varying: Sequence[str] = ()
     cycles: float = 0.0
     demand: float = 0.0
@@ -183,10 +186,9 @@ class Site(dict[tuple[int, ...], Step]):
             raise tp.Error(f"'{op.name}' runs on {pipe}, which {core_name(core)} lacks")
         step = Step(op, lane_of(core, pipe), attributes, instruction, accesses, transfer)
         _check_overlap(step, instruction)
-        step.varying, step.cycles = (
-            self.varying,
-            instruction.cost(target, types, shapes, attributes),
-        )
+        step.garbage = _past_the_rows(accesses[0]) if instruction.whole_blocks else ()
+        step.varying = self.varying
+        step.cycles = instruction.cost(target, types, shapes, attributes)
         if transfer is not None and step.cycles:
             # An indirect load names a whole table, but moves only what fills its tile.
             moved = math.prod(accesses[0].shape if accesses else transfer.shape)
@@ -238,6 +240,18 @@ def _access(operand: tp.Value, role: str, core: int, value: Value, target: tp.Ta
         if not 0 <= core - VECTOR < target.cores.vectors_per_cube:
             raise tp.Error(f"a block has no vector core {core - VECTOR}")
     return Access(role, (core, type.space), box, alloc, start, valid, type)
+
+
+def _past_the_rows(written: Access) -> list[Access]:
+    """The bytes from the end of each row that is written to the next block."""
+    if written.type.space != rules.UB:
+        return []
+    rows, columns, pitch = rules.as_rows(written.type, written.shape)
+    size = written.type.dtype.size
+    if not (width := -columns * size % rules.BLOCK):
+        return []
+    box = Box.of(written.start + columns * size, [rows], [pitch * size], width)
+    return [written._replace(role="g", box=box)]
 
 
 def _check_overlap(step: Step, instruction: tile.Instruction) -> None:
