@@ -2,6 +2,7 @@
 
 import os
 import site
+import subprocess
 import sysconfig
 import venv
 from pathlib import Path
@@ -26,3 +27,17 @@ def layered_environment(folder):
         "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "COLUMNS": "200",
     }
+
+
+def layered_shell(folder):
+    """A function that runs a command in `folder`, in such an environment, and gives its output."""
+    variables = layered_environment(folder / "environment")
+
+    def run(command):
+        done = subprocess.run(
+            command, shell=True, cwd=folder, env=variables, text=True, capture_output=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run

@@ -90,10 +90,11 @@ def bind(
             raise Error(
                 f"'{name}' is {known[name]} already, so it cannot be {value}", entry.location
             )
+    if missing := [name for name in entry.size_names if name not in known]:
+        flags = " ".join(f"--size {name}=N" for name in missing)
+        hint = f"give {flags}, or an --input of that size"
+        raise Error(f"the size '{missing[0]}' has no value", entry.location, hint)
     for size in entry.get("sizes", ()):
-        if size.name not in known:
-            hint = f"give --size {size.name}=N, or an --input that has it"
-            raise Error(f"the size '{size.name}' has no value", entry.location, hint)
         if known[size.name] < 0 and size not in entry.get("ints", ()):
             raise Error(f"the size '{size.name}' cannot be negative", entry.location)
     shapes = {n: tuple(sym.evaluate(size, known) for size in v.shape) for n, v in wanted.items()}

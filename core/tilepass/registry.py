@@ -98,7 +98,7 @@ class Plugins:
         for point in _entry_points():
             self._list_entry_point(point)
         for path in paths:
-            self.add(_import_file(path), str(path))
+            self.add(_import_file(path), path.name)
         self._disable(set(disabled))
 
     def add(self, plugin: Any, distribution: str = "local") -> None:

@@ -193,8 +193,8 @@ class Session:
             engine, sample = engine or replay.engine, sample or replay.call
             instruments = {"check-each": {}, "verify-each": {}, **instruments}
         self.plugins.listing("engines", engine := engine or "machine")
-        context = self.context(module, sample(module) if sample else None)
         passes = self.passes(module, self.target(module))
+        context = self.context(module, sample(module) if sample else None)
         context.rewriter.set_attributes(module, replay=None)
         records = run_passes(passes, context, [*self._instruments(instruments), *self._watchers])
         if passes and "verify-each" not in instruments:

@@ -30,7 +30,7 @@ def test_a_wrong_pass_is_found_blamed_and_reduced(tilepass, name):
     assert "@tp.kernel" in Path(source).read_text()
     replay = tilepass("run", reproducer)
     assert replay.status == (3 if name == "crash" else 1)
-    assert f"the pass '{name}' of {wrong_passes.__file__}" in replay.err
+    assert f"the pass '{name}' of wrong_passes.py" in replay.err
 
 
 def test_a_mended_pass_passes_its_reproducer(tilepass):

@@ -2,25 +2,15 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
-from tests.environments import EXAMPLES, layered_environment
+from tests.environments import EXAMPLES, layered_shell
 
 
 @pytest.fixture
 def shell(tmp_path):
-    variables = layered_environment(tmp_path / "environment")
-
-    def run(command):
-        done = subprocess.run(
-            command, shell=True, cwd=tmp_path, env=variables, text=True, capture_output=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
+    return layered_shell(tmp_path)
 
 
 @pytest.mark.parametrize(
