@@ -76,11 +76,12 @@ class _Program:
                     start, stop = (nest.block, nest.block + 1) if is_single else nest.share(axis)
                 else:
                     start, stop = 0, nest.extent(axis)
-                    is_single = stop == 1
+                    is_single = stop == 1 or (self.turn != 0 and self.graph.facts.equal(stop, 1))
                 index = open_loops.enter_context(self.sink.loop(axis.name, start, stop, is_single))
                 nest.enter(axis, index)
                 if not is_single:  # Slots keep taking turns from one run of the loop to the next.
-                    self.turn = self.turn * stop + index if type(stop) is int else index
+                    most = self.graph.facts.upper(stop) if self.turn != 0 else None
+                    self.turn = index if most is None else self.turn * most + index
             yield
         for axis in axes:
             nest.leave(axis)

@@ -91,7 +91,7 @@ class Candidates:
         # Two tiles in each queue, and about three more to compute in.
         fits = room // (2 * sum(node.dtype.size for node in self.accesses) + 3 * widest)
         share = ceil_div(math.prod(self.sizes.values()), self.cores)
-        wanted = max(share // _STEPS_TO_OVERLAP, min(share, _FEW_ELEMENTS), self.lanes)
+        wanted = max(share * graph.runs // _STEPS_TO_OVERLAP, min(share, _FEW_ELEMENTS), self.lanes)
         self.budget = 1 << max(min(fits, wanted, _MOST_ELEMENTS), 1).bit_length() - 1
 
     @staticmethod

@@ -14,15 +14,28 @@ _LEAST_SHARE = 6
 
 
 def task_bytes(kernel: tp.Function, resident: Sequence[sym.Size], target: tp.Target) -> int:
-    """The most UB for each task, so that all have bytes of their own and can overlap."""
+    """The most UB for each task, so that all in one loop have bytes of their own and overlap."""
     whole = free = target.memory("UB").usable
     for size in sorted(size for size in resident if isinstance(size, int)):
         free -= size if free - size >= whole // 2 else 0
-    walk = tp.walk_with_facts(kernel.body, tp.function_facts(kernel))
-    needs = sorted(_in_one_tile(op, facts) for op, facts in walk if op.definition is gm.task)
+    outside = tp.function_facts(kernel)
+    shares = [free]
+    for loop in (op for op in kernel.body if op.definition is tp.LOOP):
+        walk = tp.walk_with_facts(loop.regions[0], tp.region_facts(loop, loop.regions[0], outside))
+        shares.append(_share(free, [_in_one_tile(*task) for task in walk if _is_vector(task[0])]))
+    return max(min(shares), whole // _LEAST_SHARE)
+
+
+def _is_vector(op: tp.Operation) -> bool:
+    return op.definition is gm.task and op["core"] == "vector"
+
+
+def _share(free: int, needs: list[float]) -> int:
+    """An equal part of what the tasks leave that need less than one."""
+    needs = sorted(needs)
     while len(needs) > 1 and needs[0] <= free // len(needs):
         free -= int(needs.pop(0))
-    return max(free // len(needs), whole // _LEAST_SHARE)
+    return free // max(len(needs), 1)
 
 
 def _in_one_tile(task: tp.Operation, facts: sym.Facts) -> float:

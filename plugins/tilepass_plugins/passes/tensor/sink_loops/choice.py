@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
@@ -58,7 +59,7 @@ class Chooser:
             sunk = self._sunk(loop, facts, {})
             condition = facts.simplify(sym.less_equal(sunk, trips(loop) * rolled))
             if len(spread) > 1:  # An inner loop alone could use no more cores than both.
-                inner = self._iteration(spread[-1], _inside(spread[:-1], facts), {})
+                inner = self._iteration(spread[-1], facts_inside(spread[:-1], facts), {})
                 condition = 1 if facts.at_most(*inner) else condition
         if condition == 0:
             return Choice(0, "the loop stays in the root: each launch has work for many cores")
@@ -93,7 +94,7 @@ class Chooser:
                 work = [op for op in loop.regions[0] if op.regions or op.definition is gm.launch]
                 has_enough = facts.at_most(8 * self.target.cores.vector, trips(loop))
                 if len(work) == 1 and work[0].definition is tp.LOOP and not has_enough:
-                    inner = self._spread(work[0], _inside(found, facts))
+                    inner = self._spread(work[0], facts_inside(found, facts))
                     if not any(loop["index"].name in sym.free(trips(each)) for each in inner):
                         found += inner
             self._spreads[loop] = found
@@ -103,13 +104,13 @@ class Chooser:
         spread = self._spread(loop, facts)
         count = sym.product(upper_bound(trips(each), ranges, facts) for each in spread or (loop,))
         for outer in spread[:-1]:
-            ranges, facts = with_index(ranges, outer), _inside((outer,), facts)
+            ranges, facts = with_index(ranges, outer), facts_inside((outer,), facts)
         each = self._iteration(spread[-1] if spread else loop, facts, ranges).on_one_core
         rounds = sym.ceildiv(count, self.target.cores.vector) if spread else count
         return sym.norm(self.target.launch_cycles * _TICKS + rounds * each)
 
     def _iteration(self, loop: tp.Operation, facts: sym.Facts, ranges: Ranges) -> _Time:
-        return self._block(loop.regions[0], _inside((loop,), facts), with_index(ranges, loop))
+        return self._block(loop.regions[0], facts_inside((loop,), facts), with_index(ranges, loop))
 
     def _block(self, block: tp.Block, facts: sym.Facts, ranges: Ranges) -> _Time:
         times = [_Time()]
@@ -173,7 +174,7 @@ def _gives_tensor(op: tp.Operation) -> bool:
     return bool(op.results) and isinstance(op.result.type, tp.TensorType)
 
 
-def _inside(loops: tuple[tp.Operation, ...], facts: sym.Facts) -> sym.Facts:
+def facts_inside(loops: Sequence[tp.Operation], facts: sym.Facts) -> sym.Facts:
     for loop in loops:
         facts = tp.region_facts(loop, loop.regions[0], facts)
     return facts

@@ -1,11 +1,9 @@
-"""Writes a root's loop as one kernel, and its launch."""
+"""Makes the kernel of a sunk loop, its scratch buffers and its launch."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-
-import attrs
+from collections.abc import Mapping, Sequence
 
 import tilepass as tp
 from tilepass import sym
@@ -15,9 +13,7 @@ from tilepass_plugins.passes.tensor.sink_loops.budget import task_bytes
 from tilepass_plugins.passes.tensor.sink_loops.checks import check_on_host
 from tilepass_plugins.passes.tensor.sink_loops.choice import trips
 from tilepass_plugins.passes.tensor.sink_loops.residents import residents
-
-_BLOCK = sym.symbol("block")
-Sizes = Mapping[str, sym.Size]
+from tilepass_plugins.passes.tensor.sink_loops.writer import BLOCK, Writer
 
 
 def sink(
@@ -51,11 +47,11 @@ def sink(
         for buffer, value in passed.items()
     }
     body = tp.Block(parameters.values())
-    writer = _Writer(context.module, parameters, set(shares), cores, blocks != 1)
+    writer = Writer(context.module, parameters, set(shares), cores, blocks != 1)
     if spread:
-        writer.spread(spread, sizes, rewriter.at_end(body, root.location))
+        writer.spread(spread, facts, sizes, rewriter.at_end(body, root.location))
     else:
-        writer.in_order(ops, sizes, rewriter.at_end(body, root.location), 0)
+        writer.in_order(ops, facts, sizes, rewriter.at_end(body, root.location))
 
     private = [buffer for buffer in passed if buffer in shares]
     carried, produced = residents(ops, filled, blocks == 1, context.module)
@@ -71,7 +67,7 @@ def sink(
         sizes=list(bounds),
         ints=[size for size, (low, _) in bounds.items() if low is None or low < 0] or None,
         limits=_limits(bounds) or None,
-        indices=[_BLOCK],
+        indices=[BLOCK],
         blocks=sym.substitute(blocks, sizes),
         private=[at for at, buffer in enumerate(passed) if buffer in private] or None,
         carried=[at for at, buffer in enumerate(passed) if buffer in carried] or None,
@@ -119,71 +115,3 @@ def _unused_name(module: tp.Module) -> str:
     stem = f"{module.entry_name}_loop"
     names = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(2)))
     return next(name for name in names if name not in module.functions)
-
-
-@attrs.frozen
-class _Writer:
-    module: tp.Module
-    parameters: Mapping[tp.Value, tp.Value]
-    temporaries: set[tp.Value]
-    cores: int
-    has_blocks: bool
-
-    def spread(self, spread: Sequence[tp.Operation], sizes: Sizes, builder: tp.Builder) -> None:
-        """Block b takes iterations b, b + cores, ... of all the spread loops together."""
-        loop, index, sizes = spread[0], sym.symbol("i0"), dict(sizes)
-        if len(spread) == 1:
-            start, stop, step = (sym.substitute(loop[k], sizes) for k in ("start", "stop", "step"))
-            dealt = builder.loop(index, start + _BLOCK * step, stop, step * self.cores)
-            sizes[loop["index"].name] = index
-        else:
-            counts = [sym.substitute(trips(each), sizes) for each in spread]
-            dealt = builder.loop(index, _BLOCK, sym.product(counts), self.cores)
-            for at, each in enumerate(spread):
-                turn = sym.floordiv(index, sym.maximum(sym.product(counts[at + 1 :]), 1))
-                turn = sym.mod(turn, sym.maximum(counts[at], 1)) if at else turn
-                start = sym.substitute(each["start"], sizes)
-                sizes[each["index"].name] = sym.norm(start + turn * each["step"])
-        if not self.temporaries:
-            builder.rewriter.set_attributes(dealt, independent=True)
-        self.in_order(spread[-1].regions[0], sizes, builder.inside(dealt), 1)
-
-    def _loop(self, loop: tp.Operation, sizes: Sizes, builder: tp.Builder, depth: int) -> None:
-        index = sym.symbol(f"i{depth}")
-        copy = builder.loop(
-            index, *(sym.substitute(loop[k], sizes) for k in ("start", "stop", "step"))
-        )
-        inner = {**sizes, loop["index"].name: index}
-        self.in_order(loop.regions[0], inner, builder.inside(copy), depth + 1)
-
-    def in_order(
-        self, ops: Iterable[tp.Operation], sizes: Sizes, builder: tp.Builder, depth: int
-    ) -> None:
-        for op in ops:
-            builder.location = op.location
-            if op.definition is gm.launch:
-                self._inline(op, sizes, builder)
-            elif op.definition is tp.LOOP:
-                self._loop(op, sizes, builder, depth)
-            elif op.definition is tp.IF:
-                branch = builder.branch(sym.substitute(op["condition"], sizes))
-                for at, region in enumerate(op.regions):
-                    self.in_order(region, sizes, builder.inside(branch, at), depth)
-
-    def _inline(self, launch: tp.Operation, sizes: Sizes, builder: tp.Builder) -> None:
-        kernel = self.module.functions[launch["callee"]]
-        given = [sym.substitute(size, sizes) for size in launch["sizes"]]
-        own = dict(zip(kernel.size_names, given, strict=True))
-        values = {}
-        for parameter, buffer, record in zip(
-            kernel.parameters, launch.operands, gm.records(launch), strict=True
-        ):
-            whole, first = self.parameters[buffer], sym.substitute(record.first_element, sizes)
-            type = parameter.type.map_sizes(lambda size: sym.substitute(size, own))
-            share = _BLOCK * whole.shape[1] if self.has_blocks and buffer in self.temporaries else 0
-            if whole.dtype is not parameter.dtype:
-                whole, share = builder(gm.view_type, whole, type=type, offset=share), 0
-            values[parameter] = builder(gm.view, whole, type=type, offset=share + first)
-        for op in kernel.body:
-            if not op.definition.is_terminator:
-                builder.clone(op, values, own)
