@@ -14,6 +14,7 @@ from tilepass_plugins.passes.tensor.canonicalize import (
     division,
     hoisting,
     layout,
+    offsets,
     products,
 )
 
@@ -26,7 +27,12 @@ _ALWAYS = (
     *control.PATTERNS,
 )
 # These may leave operations or types that a target lacks.
-_UNTIL_DECOMPOSED = (*algebra.GENERAL_PATTERNS, *casts.GENERAL_PATTERNS, *products.PATTERNS)
+_UNTIL_DECOMPOSED = (
+    *algebra.GENERAL_PATTERNS,
+    *casts.GENERAL_PATTERNS,
+    *products.PATTERNS,
+    *offsets.PATTERNS,
+)
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""Work beside a matrix product that the cube does for nothing."""
+"""Work beside a matrix product or a convolution that the cube does for nothing."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from tilepass_plugins.passes.tensor.canonicalize.casts import before_widening
 
 
 def _sole_product(value: tp.Value, user: tp.Operation) -> tp.Operation | None:
-    product = value.made_by(tensor.matmul)
+    product = value.made_by(tensor.matmul, tensor.conv2d)
     return product if product and len(value.users) == 1 and product.block is user.block else None
 
 
 @tp.pattern(tensor.add)
 def fold_bias(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
-    columns = op.result.shape[-1:]
     for value, bias in op.operands, op.operands[::-1]:
         product = _sole_product(value, op)
         if not product or len(product.operands) > 2 or bias is value:
             continue
-        is_row = tp.same_shape(bias.shape[-1:], columns) and all(n == 1 for n in bias.shape[:-1])
+        last = value.shape[-1:] if product.definition is tensor.matmul else (value.shape[1], 1, 1)
+        is_row = tp.same_shape(bias.shape, (1,) * (len(bias.shape) - len(last)) + last)
         if is_row and tp.same_shape(value.shape, op.result.shape):
-            row = builder(tensor.reshape, bias, shape=columns)
-            return builder(tensor.matmul, *product.operands, row, **product.attributes)
+            row = builder(tensor.reshape, bias, shape=last[:1])
+            return builder(product.definition, *product.operands, row, **product.attributes)
     return None
 
 
@@ -33,10 +33,11 @@ def fold_narrowing(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     is_narrowing = op.operands[0].dtype is tp.DType.f32 and op.result.dtype.is_float
     if not product or not is_narrowing or "round" in op.attributes:
         return None
-    return builder(tensor.matmul, *product.operands, dtype=op["dtype"])
+    attributes = {**product.attributes, "dtype": op["dtype"]}
+    return builder(product.definition, *product.operands, **attributes)
 
 
-@tp.pattern(tensor.matmul)
+@tp.pattern(tensor.matmul, tensor.conv2d)
 def narrow_factors(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     """Products are summed in a wide type anyway, so widening both factors first changes nothing."""
     turns = [factor.made_by(tensor.transpose) for factor in op.operands[:2]]
@@ -52,7 +53,7 @@ def narrow_factors(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
         builder(tensor.transpose, factor, **turn.attributes) if turn else factor
         for factor, turn in zip((a, b), turns, strict=True)
     ]
-    return builder(tensor.matmul, *factors, *op.operands[2:], **op.attributes)
+    return builder(op.definition, *factors, *op.operands[2:], **op.attributes)
 
 
 @tp.pattern(tensor.matmul)
