@@ -1,9 +1,8 @@
 """The `numpy` front end: runs a kernel on stand-ins that record what is done to them.
 
 `values` has the stand-ins, `trace` the memory behind them, and `views` the ways of seeing it.
-`ufuncs`, `operators`, `reductions`, `indexing`, `layouts`, `creation` and `products` translate
-NumPy. Python cannot overload `for` and `if`, so `rewrite` first turns them into calls of
-`runtime`, which hands them to `loops` and `branches`.
+Python cannot overload `for` and `if`, so `rewrite` first turns them into calls of `runtime`, which
+hands them to `loops` and `branches`. The other modules translate NumPy's functions.
 """
 
 from __future__ import annotations
@@ -18,8 +17,8 @@ import tilepass as tp
 from tilepass_plugins.frontends.numpy.entry import call_by_position, translate_kernel
 from tilepass_plugins.frontends.numpy.sources import SOURCE, beside, find_kernel
 
-for _translations in "operators", "reductions", "indexing", "creation", "products":
-    importlib.import_module(f"{__name__}.{_translations}")
+for _name in "operators", "reductions", "indexing", "creation", "products", "einsum", "derived":
+    importlib.import_module(f"{__name__}.{_name}")
 
 
 class NumPy(tp.Frontend):

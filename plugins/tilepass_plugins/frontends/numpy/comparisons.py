@@ -23,7 +23,8 @@ def comparable(trace: Trace, ufunc: Any, inputs: list[Any]) -> np.dtype[Any]:
     for side, x in enumerate(inputs):
         if isinstance(x, np.ndarray) and x.dtype == np.float64:
             other = operands.promoted(inputs[1 - side])
-            if other.kind == "i" and other.itemsize > 2 and np.any(x != x.astype(np.float32)):
+            is_exact = np.all(x == _narrowed(x, np.equal, side))
+            if other.kind == "i" and other.itemsize > 2 and not is_exact:
                 if x.ndim:
                     return dtype
                 inputs[side] = float(x)

@@ -80,7 +80,14 @@ def _filled_like(value: int, trace: Trace, a: Any, dtype: Any = None, *, shape: 
 
 
 @translates(tp.arange, np.arange)
-def _arange(trace: Trace, *bounds: Any, dtype: Any = np.int64) -> Any:
+def _arange(trace: Trace, *bounds: Any, dtype: Any = np.int64, **named: Any) -> Any:
+    if named:
+        given = dict(zip(("start", "stop", "step"), bounds, strict=False)) | named
+        if "stop" not in given:
+            given["stop"] = given.pop("start")
+        bounds = given.pop("start", 0), given.pop("stop"), given.pop("step", 1)
+        if given:
+            raise unsupported(f"the argument '{next(iter(given))}' of np.arange")
     if not is_traced(bounds) and (np.dtype(dtype) == float or not all(map(is_integer, bounds))):
         return np.arange(*bounds).astype(dtype)
     start, stop, step = range_bounds(trace, bounds)
@@ -321,6 +328,7 @@ translates(np.ones_like)(partial(_filled_like, 1))
 translates(tp.rand)(partial(_random, tensor.rand))
 translates(tp.randn)(partial(_random, tensor.randn))
 translates(np.eye)(partial(_pattern, np.equal))
+translates(np.identity)(lambda trace, n, dtype=float: _pattern(np.equal, trace, n, dtype=dtype))
 translates(np.tri)(partial(_pattern, np.greater_equal))
 translates(np.tril)(partial(_triangle, np.greater_equal))
 translates(np.triu)(partial(_triangle, np.less_equal))

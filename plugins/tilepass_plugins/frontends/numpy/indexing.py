@@ -136,7 +136,7 @@ def _flat_indices(trace: Trace, arrays: list[Any], dims: tp.Shape) -> tp.Value:
 def _gather(trace: Trace, x: Tensor, parts: list[Any]) -> Tensor:
     """With an index array in the key, integers count as index arrays too."""
     chosen = [at for at, part in enumerate(parts) if is_integer(part) or not _is_basic(part)]
-    source = _view(trace, x, [p if _is_basic(p) else slice(None) for p in parts])
+    source: Any = _view(trace, x, [p if _is_basic(p) else slice(None) for p in parts])
     kept = [part for part in parts if part is not ... and not is_integer(part)]
     axes = [axis for axis, part in enumerate(kept) if not _is_basic(part)]
     arrays = [kept[axis] for axis in axes]
@@ -176,12 +176,32 @@ def assign(trace: Trace, x: Tensor, key: Any, value: Any) -> None:
         x.write(trace.b(tensor.where, chosen, value_of(trace, value, x.element), x.read()))
         return
     if not all(map(_is_basic, parts := _parts(trace, x, key))):
-        hint = "write slices, or use np.where"
-        raise tp.Error("a write through an array of indices cannot be compiled", hint=hint)
+        return _assign_in_each_row(trace, x, parts, value)
     view = _view(trace, x, parts)
     if isinstance(value, Tensor) and (value.storage, value.steps) == (view.storage, view.steps):
         return  # The second half of `x[key] += y`.
     view.write(operands.spread(trace, value_of(trace, value, x.element), view.dims))
+
+
+def _assign_in_each_row(trace: Trace, x: Tensor, parts: list[Any], value: Any) -> None:
+    """`x[np.arange(rows), columns] = value`, the one scattered write that is elementwise."""
+    if x.ndim != 2 or len(parts) != 2 or not _is_arange(parts[0], x.dims[0]) or _is_basic(parts[1]):
+        hint = "write slices, or use np.where"
+        raise tp.Error("a write through an array of indices cannot be compiled", hint=hint)
+    columns: Any = tp.arange(x.shape[1], dtype=np.int32)
+    chosen, new = (
+        fresh(trace, operands.spread(trace, each, x.dims[:1]))[:, None]
+        for each in (columns[parts[1]].read(), value_of(trace, value, x.element))
+    )
+    x.write(trace.b(tensor.where, (columns == chosen).read(), new.read(), x.read()))
+
+
+def _is_arange(x: Any, size: sym.Size) -> bool:
+    if not isinstance(x, Tensor):
+        return np.shape(x) == (size,) and np.array_equal(x, np.arange(size))
+    iota = x.read().made_by(tensor.iota)
+    is_whole = tp.same_shape(x.dims, (size,))
+    return is_whole and iota is not None and (iota["start"], iota["step"]) == (0, 1)
 
 
 translates("fill")(lambda trace, x, value: assign(trace, x, ..., value))

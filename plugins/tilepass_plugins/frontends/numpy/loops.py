@@ -31,7 +31,7 @@ class Range(Traced):
     def __init__(
         self, trace: Trace, bounds: tuple[sym.Size, ...], item: Callable[[Any], Any] = lambda i: i
     ) -> None:
-        self.trace, self.bounds, self.item = trace, bounds, item
+        self._trace, self.bounds, self.item = trace, bounds, item
 
     @property
     def is_static(self) -> bool:
@@ -39,7 +39,7 @@ class Range(Traced):
 
     @property
     def trips(self) -> sym.Size:
-        return self.trace.simplify(sym.trip_count(*self.bounds))
+        return self._trace.simplify(sym.trip_count(*self.bounds))
 
     def __iter__(self) -> Iterator[Any]:
         if not self.is_static:
@@ -47,7 +47,7 @@ class Range(Traced):
         return map(self.item, range(*self.bounds))
 
     def __len__(self) -> int:
-        return int(number(self.trace, self.trips).__index__())
+        return int(number(self._trace, self.trips).__index__())
 
     def __repr__(self) -> str:
         return f"range({', '.join(map(sym.text, self.bounds))})"

@@ -47,7 +47,7 @@ def spec(x: Any) -> Spec:
             return "float" if x.element.is_float else "int" if x.element.is_integer else "bool"
         return x.dtype
     if isinstance(x, Int):
-        return x.type.__name__ if x.type in (bool, int) else np.dtype(x.type)
+        return str(x.type.__name__) if x.type in (bool, int) else np.dtype(x.type)
     return x.dtype if isinstance(x, np.ndarray) else type(x).__name__
 
 
@@ -141,15 +141,26 @@ def same_size(trace: Trace, a: sym.Size, b: sym.Size, message: str) -> sym.Size:
     return b if isinstance(b, int) else a
 
 
+def _stretches(trace: Trace, size: sym.Size, other: sym.Size) -> bool:
+    """Whether `size` broadcasts to `other`: it is 1, or a slice of 1 that may be cut to nothing."""
+    if trace.simplify(size) == 1:
+        return True
+    if isinstance(size, int) or not trace.at_most(size, 1) or trace.at_most(other, 1):
+        return False
+    message = f"cannot broadcast an empty slice to {sym.text(other)} elements"
+    trace.require(sym.any_of(sym.less(0, size), sym.equal(other, 0)), message)
+    return True
+
+
 def common_shape(trace: Trace, shapes: Sequence[tp.Shape]) -> tp.Shape:
-    result = list(max(shapes, key=len))
+    result = list(max(shapes, key=lambda shape: len(shape)))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size == 1 or size == result[axis]:
                 continue
-            if trace.simplify(result[axis]) == 1:
+            if _stretches(trace, result[axis], size):
                 result[axis] = size
-            elif trace.simplify(size) != 1:
+            elif not _stretches(trace, size, result[axis]):
                 message = f"cannot broadcast {' with '.join(map(tp.shape_text, shapes))}"
                 result[axis] = same_size(trace, result[axis], size, message)
     return tuple(result)
@@ -161,9 +172,15 @@ def conformed(trace: Trace, value: tp.Value, shape: tp.Shape) -> tp.Value:
     if value.shape == wanted:
         return value
     dims = [
-        size if sym.same(own, size) or trace.simplify(own) != 1 else 1
+        size if sym.same(own, size) or not _stretches(trace, own, size) else 1
         for own, size in zip(value.shape, wanted, strict=True)
     ]
+    gaps = [
+        trace.simplify(1 - own) if size == 1 != to else 0
+        for own, size, to in zip(value.shape, dims, wanted, strict=True)
+    ]
+    if any(gap != 0 for gap in gaps):
+        value = trace.b(tensor.pad, value, low=[0] * len(gaps), high=gaps, value=0)
     return reshaped(trace.b, value, dims)
 
 
@@ -182,7 +199,7 @@ def spread(trace: Trace, value: tp.Value, shape: tp.Shape) -> tp.Value:
     message = f"cannot broadcast {tp.shape_text(value.shape)} to {tp.shape_text(shape)}"
     extra = max(len(value.shape) - len(shape), 0)
     for size, wanted in zip(value.shape[::-1], shape[::-1] + (1,) * extra, strict=False):
-        if trace.simplify(size) != 1:
+        if size != wanted and not _stretches(trace, size, wanted):
             same_size(trace, size, wanted, message)
     if (constant := tensor.scalar_of(value)) is not None:
         return trace.b(tensor.full, type=tp.TensorType(value.dtype, shape), value=constant)

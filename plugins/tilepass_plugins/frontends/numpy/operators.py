@@ -110,7 +110,7 @@ def _operate(trace: Trace, ufunc: Any, *inputs: Any) -> Any:
             if any(isinstance(x, list) for x in inputs):
                 return NotImplemented
         return elementwise(trace, ufunc, inputs)
-    dtype = None
+    dtype: Any = None
     if ufunc is np.power and is_integer(inputs[1]) and trace.at_most(size_of(inputs[1]), -1):
         dtype = np.float64
     elif (
@@ -128,14 +128,14 @@ def _operate(trace: Trace, ufunc: Any, *inputs: Any) -> Any:
 
 def _define(name: str, ufunc: Any) -> None:
     def forward(self: Traced, *other: Any) -> Any:
-        return _operate(self.trace, ufunc, self, *other)
+        return _operate(self._trace, ufunc, self, *other)
 
     def backward(self: Traced, other: Any) -> Any:
-        return _operate(self.trace, ufunc, other, self)
+        return _operate(self._trace, ufunc, other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
-        result = _operate(self.trace, ufunc, self, other)
-        return operands.deliver(self.trace, result, self) if self.kind is Kind.ARRAY else result
+        result = _operate(self._trace, ufunc, self, other)
+        return operands.deliver(self._trace, result, self) if self.kind is Kind.ARRAY else result
 
     setattr(Traced, f"__{name}__", forward)
     if name in _ARITHMETIC:
@@ -171,6 +171,17 @@ def _int(trace: Trace, x: Any) -> Any:
     return Int(trace, x.size) if isinstance(x, Int) else _single(trace, x, tp.DType.i64)
 
 
+@translates("item")
+def _item(trace: Trace, x: Tensor) -> Tensor:
+    wide = tp.DType.f32 if x.element.is_float else tp.DType.i64
+    return _single(trace, x.reshape(()), x.element if x.element is tp.DType.bool else wide)
+
+
+@translates(round)
+def _round(trace: Trace, x: Any) -> Any:
+    return _int(trace, x if isinstance(x, Int) else np.rint(x))
+
+
 @translates(bool)
 def truth(trace: Trace, x: Any) -> Any:
     if not isinstance(x, Int):
@@ -201,7 +212,11 @@ def _extreme(ufunc: Any, builtin: Any, trace: Trace, *args: Any, **options: Any)
         return reduce(partial(_operate, trace, ufunc), items)
     # A later item wins only if it compares better, which NaN never does.
     better = np.less if ufunc is np.minimum else np.greater
-    return reduce(lambda best, x: np.where(better(x, best), x, best)[()], items)
+    return reduce(lambda best, x: _scalar(np.where(better(x, best), x, best)), items)
+
+
+def _scalar(x: Any) -> Any:
+    return x[()]
 
 
 def _math(ufunc: Any, trace: Trace, *args: Any) -> Tensor:

@@ -11,6 +11,7 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.frontends.numpy import operands
+from tilepass_plugins.frontends.numpy.layouts import broadcast_to
 from tilepass_plugins.frontends.numpy.operands import array, axes_of, deliver, element, value_of
 from tilepass_plugins.frontends.numpy.trace import Trace
 from tilepass_plugins.frontends.numpy.values import (
@@ -30,8 +31,7 @@ _COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.min
 
 @lru_cache(maxsize=256)
 def _result(kind: str, given: np.dtype[Any], dtype: Any) -> tp.DType:
-    options = {} if dtype is None else {"dtype": dtype}
-    found = getattr(np, kind)(np.ones(2, given), keepdims=True, **options).dtype
+    found = getattr(np, kind)(np.ones(2, given), keepdims=True).dtype if dtype is None else dtype
     return element(found, f"the {kind} of {given}", "pass dtype={0}, or cast with .astype({0})")
 
 
@@ -66,6 +66,10 @@ def _reduce(
     axes, result = sorted(axes_of(axis, a.ndim)), _result(kind, a.dtype, dtype)
     if out is not None and dtype is None and kind in ("sum", "prod", "mean"):
         result = element(np.result_type(result.numpy, out.dtype))
+    if kind == "mean" and where is not True:
+        summed = _reduce("sum", trace, a, axis, np.float32, None, keepdims, None, where)
+        count = broadcast_to(trace, where, a.shape).sum(axis, np.float32, keepdims=keepdims)
+        return deliver(trace, (summed / count).astype(result.numpy), out, "unsafe")
     value = value_of(trace, a, result)
     if where is not True:
         neutral = {"sum": 0, "prod": 1, "any": False, "all": True}.get(kind, initial)
@@ -83,7 +87,7 @@ def _reduce(
     if axes:
         name = _ON_BOOLS.get(kind, kind) if result is tp.DType.bool else kind
         value = trace.b(getattr(tensor, f"reduce_{name}"), value, axes=axes)
-    total = _finish(trace, a, value, axes, keepdims)
+    total: Any = _finish(trace, a, value, axes, keepdims)
     if initial is not None:
         total = _COMBINE[kind](total, computed(trace, value_of(trace, initial, result)))
     return deliver(trace, total, out, "unsafe")
@@ -116,8 +120,10 @@ def _spread(
     out: Any = None,
     ddof: Any = 0,
     keepdims: Any = False,
+    *,
+    correction: Any = None,
 ) -> Any:
-    a = array(trace, a)
+    a, ddof = array(trace, a), ddof if correction is None else correction
     result, wide = _result(kind, a.dtype, dtype), a.astype(np.float32, copy=False)
     squares = np.square(wide - wide.mean(axis, keepdims=True))
     if type(ddof) is int and ddof == 0:
@@ -149,6 +155,13 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: Any
     if is_vector and ord in (1, np.inf):
         return (np.sum if ord == 1 else np.max)(np.abs(x), axis, keepdims=keepdims)
     raise unsupported(f"the norm of order {ord}")
+
+
+@translates(np.linalg.vector_norm)
+def _vector_norm(
+    trace: Trace, x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2
+) -> Any:
+    return _norm(trace, x, None if ord == 2 else ord, axis, keepdims)
 
 
 for _kinds, _translation in (

@@ -42,21 +42,44 @@ def rewritten(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
 
 def _definition(code: CodeType, namespace: dict[str, Any]) -> ast.FunctionDef | None:
     linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, namespace)[code.co_firstlineno - 1 :]
-    if not lines or code.co_name == "<lambda>":
-        return None
-    indented = lines[0][0].isspace()
+    lines = linecache.getlines(code.co_filename, namespace)
     try:
-        text = "\n" * (code.co_firstlineno - 1 - indented) + "if 1:\n" * indented
-        node = ast.parse(text + "".join(inspect.getblock(lines))).body[0]
+        node = (_lambda if code.co_name == "<lambda>" else _statement)(code, lines)
     except (SyntaxError, tokenize.TokenError, IndexError):
         return None
-    node = node.body[0] if isinstance(node, ast.If) else node
     if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
         return None
     node.name, node.decorator_list, node.returns = "_tp_function", [], None
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     return node
+
+
+def _statement(code: CodeType, lines: list[str]) -> ast.stmt:
+    lines = lines[code.co_firstlineno - 1 :]
+    indented = lines[0][0].isspace()
+    text = "\n" * (code.co_firstlineno - 1 - indented) + "if 1:\n" * indented
+    node = ast.parse(text + "".join(inspect.getblock(lines))).body[0]
+    return node.body[0] if isinstance(node, ast.If) else node
+
+
+def _lambda(code: CodeType, lines: list[str]) -> ast.stmt:
+    """As a `def`: the innermost lambda whose body holds all the places in `code`."""
+    spans: list[Any] = [
+        ((a, left), (b, right)) for a, b, left, right in code.co_positions() if right
+    ]
+    nodes: list[Any] = [n for n in ast.walk(ast.parse("".join(lines))) if isinstance(n, ast.Lambda)]
+    node = [
+        node
+        for node in nodes
+        if node.lineno == code.co_firstlineno
+        and spans
+        and (node.body.lineno, node.body.col_offset) <= min(start for start, _ in spans)
+        and (node.body.end_lineno, node.body.end_col_offset) >= max(end for _, end in spans)
+    ][-1]
+    definition: Any = ast.parse("def f(): pass").body[0]
+    definition.name, definition.args = code.co_name, node.args
+    definition.body = [ast.copy_location(ast.Return(node.body), node.body)]
+    return ast.copy_location(definition, node)
 
 
 def _compiled(definition: ast.FunctionDef, original: CodeType) -> CodeType:
@@ -67,7 +90,8 @@ def _compiled(definition: ast.FunctionDef, original: CodeType) -> CodeType:
     code = compile(ast.fix_missing_locations(module), original.co_filename, "exec", flags, True)
     for _ in range(2):
         code = [value for value in code.co_consts if isinstance(value, CodeType)][-1]
-    return code.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+    inner: CodeType = code
+    return inner.replace(co_name=original.co_name, co_qualname=original.co_qualname)
 
 
 def _outline(code: CodeType) -> Any:

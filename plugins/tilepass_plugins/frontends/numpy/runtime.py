@@ -23,7 +23,9 @@ from tilepass_plugins.frontends.numpy.values import TRANSLATIONS, Int, is_traced
 from tilepass_plugins.frontends.numpy.variables import Scope, Site
 
 Thunk = Callable[[], Any]
-_ALWAYS = frozenset((*creation.WRITABLE, min, max))  # The last two may get a generator.
+# `min` and `max` may get a generator, which hides its stand-ins.
+_ALWAYS: frozenset[Any] = frozenset((*creation.WRITABLE, min, max))
+_GENERATORS = ("numpy.random.mtrand", "numpy.random._generator", "random")
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt, "LtE": operator.le,
     "Gt": operator.gt, "GtE": operator.ge, "Is": operator.is_, "IsNot": operator.is_not,
@@ -61,9 +63,12 @@ class Runtime:
         kind = type(function)
         if kind is np.ufunc:
             return function
+        if type(getattr(function, "__self__", None)).__module__ in _GENERATORS:
+            hint = "use tp.rand or tp.randn, or draw the numbers outside the kernel"
+            raise tp.Error("these random numbers would be the same at every call", hint=hint)
         if kind is FunctionType and is_users(function.__globals__):
-            is_named = function.__name__.isidentifier()
-            return partial(self.helpers.call, self.converted(function)) if is_named else function
+            is_named, function = function.__name__.isidentifier(), self.converted(function)
+            return partial(self.helpers.call, function) if is_named else function
         if kind is tp.Kernel:
             return self.callee(function.function)
         if kind is MethodType:

@@ -15,6 +15,7 @@ from tilepass_plugins.dialects import tensor
 from tilepass_plugins.frontends.numpy import operands
 from tilepass_plugins.frontends.numpy.comparisons import COMPARISONS, comparable
 from tilepass_plugins.frontends.numpy.operands import deliver, element, matched, operand, value_of
+from tilepass_plugins.frontends.numpy.scans import accumulate
 from tilepass_plugins.frontends.numpy.trace import Trace
 from tilepass_plugins.frontends.numpy.values import (
     TRANSLATIONS,
@@ -76,6 +77,7 @@ _COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.exp2: lambda x: np.exp(x * math.log(2)),
     **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
     **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
+    np.cbrt: lambda x: np.copysign(abs(x) ** (1 / 3), x),
     np.hypot: _hypot,
     np.logaddexp: _logaddexp,
     np.fmax: lambda a, b: np.where((a > b) | np.isnan(b), a, b),
@@ -174,6 +176,8 @@ def _ufunc(trace: Trace, ufunc: Any, method: str, inputs: Sequence[Any], **optio
     out, *more = options.pop("out", (None,))
     if method == "reduce" and ufunc in _REDUCTIONS:
         return translate(trace, _REDUCTIONS[ufunc], inputs, {"axis": 0, "out": out, **options})
+    if method == "accumulate":
+        return accumulate(ufunc, trace, *inputs, **{"axis": 0, "out": out, **options})
     if method == "outer":
         first, second = (operands.array(trace, x) for x in inputs)
         inputs = first[(..., *[None] * second.ndim)], second

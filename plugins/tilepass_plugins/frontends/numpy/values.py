@@ -56,15 +56,15 @@ def translate(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[
 class Traced:
     """Hands Python's operators and NumPy's functions to their translations."""
 
-    __slots__ = ("trace",)
+    __slots__ = ("_trace",)
     __hash__ = None  # type: ignore[assignment]
-    trace: Trace
+    _trace: Trace
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return TRANSLATIONS[np.ufunc](self.trace, ufunc, method, inputs, **kwargs)
+        return TRANSLATIONS[np.ufunc](self._trace, ufunc, method, inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return translate(self.trace, function, args, kwargs)
+        return translate(self._trace, function, args, kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise self._unknown()
@@ -94,10 +94,10 @@ class Int(Traced):
     __slots__ = ("size", "type")
 
     def __init__(self, trace: Trace, size: sym.Size, type: Any = int) -> None:
-        self.trace, self.size, self.type = trace, size, type
+        self._trace, self.size, self.type = trace, size, type
 
     def __bool__(self) -> bool:
-        if (known := self.trace.decide(self.size)) is None:
+        if (known := self._trace.decide(self.size)) is None:
             hint = "test it with `if`, in a function whose source is in a file"
             raise tp.Error(f"whether {self} holds is known only at run time", hint=hint)
         return known
@@ -105,11 +105,8 @@ class Int(Traced):
     def __repr__(self) -> str:
         return sym.text(self.size)
 
-    def __round__(self) -> Int:
-        return self
-
     def astype(self, dtype: Any) -> Any:
-        return TRANSLATIONS["astype"](self.trace, self, dtype)
+        return TRANSLATIONS["astype"](self._trace, self, dtype)
 
     def _unknown(self) -> tp.Error:
         return tp.Error(
@@ -157,7 +154,7 @@ class Tensor(Traced):
     __slots__ = ("_read", "dims", "element", "kind", "region", "steps", "storage")
 
     def __init__(self, trace: Trace, storage: Storage, kind: Kind = Kind.ARRAY) -> None:
-        self.trace, self.storage, self.kind, self.region = trace, storage, kind, trace.region
+        self._trace, self.storage, self.kind, self.region = trace, storage, kind, trace.region
         self.dims: tp.Shape = storage.value.shape
         self.element: tp.DType = storage.value.dtype
         self.steps: tuple[Step, ...] = ()
@@ -165,45 +162,45 @@ class Tensor(Traced):
 
     def viewed(self, step: Step) -> Tensor:
         self._check_alive()
-        view, steps = Tensor(self.trace, self.storage), self.steps
+        view, steps = Tensor(self._trace, self.storage), self.steps
         view.dims = step.shape
         view.element = step.dtype if isinstance(step, Retyped) else self.element
         if steps and isinstance(last := steps[-1], Box) and isinstance(step, Box):
             steps, step = (steps[:-1], both) if (both := last.then(step)) else (steps, step)
         view.steps = (*steps, step)
         if self.kind is not Kind.ARRAY:  # A scalar never changes, so it shares nothing.
-            return fresh(self.trace, view.read())
+            return fresh(self._trace, view.read())
         return view
 
     def read(self) -> tp.Value:
         """What it holds now."""
         if self.storage.defined != 1:
             message = "a variable is read that has no array of this type on this path"
-            self.trace.require(self.storage.defined, message, "give it a first value")
+            self._trace.require(self.storage.defined, message, "give it a first value")
         return self.peek()
 
     def peek(self) -> tp.Value:
         """The same, but anything where it was never assigned."""
         self._check_alive()
-        value = base = self.trace.load(self.storage)
+        value = base = self._trace.load(self.storage)
         if not self.steps:
             return value
         seen = self._read
-        if not seen or seen[0] is not base or seen[1] not in self.trace.region.outwards():
+        if not seen or seen[0] is not base or seen[1] not in self._trace.region.outwards():
             for step in self.steps:
-                value = step.read(self.trace.b, value)
-            self._read = seen = base, self.trace.region, value
+                value = step.read(self._trace.b, value)
+            self._read = seen = base, self._trace.region, value
         return seen[2]
 
     def write(self, new: tp.Value) -> None:
         """Replace what it holds with a value of its type."""
         self._check_alive()
-        b, bases = self.trace.b, [self.trace.load(self.storage)]
+        b, bases = self._trace.b, [self._trace.load(self.storage)]
         for step in self.steps[:-1]:
             bases.append(step.read(b, bases[-1]))
         for step, base in zip(self.steps[::-1], bases[::-1], strict=False):
             new = step.write(b, base, new)
-        self.trace.store(self.storage, new)
+        self._trace.store(self.storage, new)
 
     def _check_alive(self) -> None:
         if not self.region.open:
@@ -225,7 +222,7 @@ class Tensor(Traced):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple([size if type(size) is int else Int(self.trace, size) for size in self.dims])
+        return tuple([size if type(size) is int else Int(self._trace, size) for size in self.dims])
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -237,7 +234,7 @@ class Tensor(Traced):
 
     @property
     def size(self) -> Any:
-        return number(self.trace, sym.product(self.dims))
+        return number(self._trace, sym.product(self.dims))
 
     @property
     def itemsize(self) -> int:
@@ -257,16 +254,16 @@ class Tensor(Traced):
 
     def __getattr__(self, name: str) -> Any:
         if name in TRANSLATIONS:
-            return lambda *args, **kwargs: translate(self.trace, name, (self, *args), kwargs)
+            return lambda *args, **kwargs: translate(self._trace, name, (self, *args), kwargs)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise unsupported(f"the array's .{name}")
         raise AttributeError(f"an array has no attribute '{name}'")
 
     def __getitem__(self, key: Any) -> Any:
-        return TRANSLATIONS["__getitem__"](self.trace, self, key)
+        return TRANSLATIONS["__getitem__"](self._trace, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        TRANSLATIONS["__setitem__"](self.trace, self, key, value)
+        TRANSLATIONS["__setitem__"](self._trace, self, key, value)
 
     def __copy__(self, _: Any = None) -> Any:
         return self.copy("K")
