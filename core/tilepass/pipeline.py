@@ -125,19 +125,21 @@ def check_properties(
     passes: Sequence[Pass], properties: frozenset[str], plugins: Plugins
 ) -> frozenset[str]:
     """The properties after `passes`, unless one of them would not get what it requires."""
-    for position, step in enumerate(passes):
+    ended_by: dict[str, str] = {}
+    for step in passes:
         if missing := sorted(set(step.requires) - properties):
             raise Error(
                 f"the pass '{step.name}' needs a program that is '{missing[0]}'",
-                hint=_way_to(missing[0], step, passes[:position], plugins),
+                hint=f"run it before '{ended_by[missing[0]]}', which ends that"
+                if missing[0] in ended_by
+                else _way_to(missing[0], step, plugins),
             )
+        ended_by |= dict.fromkeys(properties.intersection(step.invalidates), step.name)
         properties = after(step, properties)
     return properties
 
 
-def _way_to(wanted: str, step: Pass, earlier: Sequence[Pass], plugins: Plugins) -> str:
-    if spoilers := [other.name for other in earlier if wanted in other.invalidates]:
-        return f"run it before '{spoilers[-1]}', which ends that"
+def _way_to(wanted: str, step: Pass, plugins: Plugins) -> str:
     providers = []
     for name in plugins.names("passes"):
         with suppress(Error):  # A broken plugin stops only the runs that use it.

@@ -76,6 +76,6 @@ def hints(compiled: tp.Compiled) -> Iterator[str]:
     if report.get("launches", 0) * target.launch_cycles > cycles > 0:
         yield (
             f"Starting {report['launches']:,} launches costs about "
-            f"{report['launches'] * target.launch_cycles:,} cycles, which the figures here leave out."
+            f"{report['launches'] * target.launch_cycles:,} cycles, which are not counted here."
         )
     yield from (str(remark) for remark in compiled.context.remarks if remark.is_warning)
