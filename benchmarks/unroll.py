@@ -1,21 +1,25 @@
 """How compile time and memory grow with the number of unrolled tiles.
 
-    python benchmarks/unroll.py [TILES ...]
+    python -m benchmarks.unroll [TILES ...]
 
 Each tile is a softmax of 8 x 128 elements. Times are CPU seconds.
 """
 
 import resource
 import sys
-import time
+from typing import Any
 
 import numpy as np
 
 import tilepass as tp
+from benchmarks.tables import print_table
+from benchmarks.workloads import PassTimes
+
+HEADER = ("Tiles", "Operations", "`loop-unroll`, s", "All passes, s", "Growth", "Peak MB")
 
 
 @tp.kernel(x="f32[rows, 128]")
-def tiled_softmax(x):
+def tiled_softmax(x: Any) -> Any:
     out = tp.zeros(x.shape, np.float32)
     for i in tp.loop(0, x.shape[0], 8):
         block = x[i : i + 8]
@@ -24,42 +28,23 @@ def tiled_softmax(x):
     return out
 
 
-class CpuTimes:
-    """An instrument that adds up the CPU time of each pass."""
-
-    def __init__(self):
-        self.seconds = {}
-
-    @tp.hookimpl
-    def tilepass_before_pass(self):
-        self.started = time.process_time()
-
-    @tp.hookimpl
-    def tilepass_after_pass(self, step):
-        spent = time.process_time() - self.started
-        self.seconds[step.name] = self.seconds.get(step.name, 0) + spent
-
-
-def measure(tiles):
+def measure(tiles: int) -> tuple[dict[str, float], int]:
     """The seconds of each pass, and the operations that unrolling makes."""
-    times, options = CpuTimes(), {"loop-unroll": {"functions": ["tiled_softmax"]}}
+    times, options = PassTimes(), {"loop-unroll": {"functions": ["tiled_softmax"]}}
     session = tp.Session({}, target="dav_2201", options=options, watchers=[times])
     report = session.compile(tiled_softmax, {"rows": 8 * tiles}).report
     return times.seconds, report["passes"][0]["ops"]
 
 
-def main(counts):
+def main(counts: list[int]) -> None:
     measure(2)  # Imports and caches.
-    print(f"{'tiles':>7} {'operations':>11} {'unroll':>7} {'passes':>7} {'peak MB':>8}  slowest")
-    for tiles in counts:
+    rows, first = [], 0.0
+    for tiles in sorted(counts):  # The peak only ever grows.
         seconds, operations = measure(tiles)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-        slowest = sorted(seconds, key=seconds.get, reverse=True)[:4]
-        print(
-            f"{tiles:7,} {operations:11,} {seconds['loop-unroll']:7.2f}",
-            f"{sum(seconds.values()):7.2f} {peak:8,} ",
-            ", ".join(f"{name} {seconds[name]:.2f}" for name in slowest),
-        )
+        total, peak = sum(seconds.values()), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        first = first or total
+        rows.append((tiles, operations, seconds["loop-unroll"], total, total / first, peak // 1024))
+    print_table(HEADER, rows)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class GmBounds(tp.Pass):
     def run(self, module: tp.Module, context: tp.Context) -> None:
         for function in module.functions.values():
             guards: dict[tuple[sym.Facts, _Box], sym.Size] = {}
-            for op, facts in tp.walk_with_facts(function.body, tp.function_facts(function)):
+            for op, facts in tp.walk_with_facts(function.body, _running_facts(function)):
                 doubts = []
                 for box in _boxes(op, facts, context.config.debug):
                     if (facts, box) not in guards:
@@ -41,6 +41,15 @@ class GmBounds(tp.Pass):
                     context.rewriter.set_attributes(
                         op, guard=sym.all_of(*doubts) if doubts else None
                     )
+
+
+def _running_facts(function: tp.Function) -> sym.Facts:
+    """What holds while a block runs. The formulas of the host's tiling would only slow proofs."""
+    ranges, blocks = dict(tp.function_facts(function).ranges), function.get("blocks")
+    ranges |= dict.fromkeys(function.get("tiling", ()), (None, None))
+    for index in function.get("indices", ()) if blocks is not None else ():
+        ranges[index.name] = 0, blocks - 1
+    return sym.Facts(ranges)
 
 
 def _boxes(op: tp.Operation, facts: sym.Facts, debug: bool) -> Iterator[_Box]:
