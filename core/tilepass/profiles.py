@@ -67,7 +67,7 @@ def _without(table: Mapping[str, Any], types: list[str]) -> dict[str, Any]:
 def _extended(base: Mapping[str, Any], changes: Mapping[str, Any], file: str) -> dict[str, Any]:
     """`base` with `changes`. What the base says of itself does not vouch for what has changed."""
     implied: dict[str, Any] = {"summary": f"A variant of {base['name']}."}
-    if changes.keys() & {"paths", "costs", "gm_rate"}:
+    if changes.keys() & {"paths", "costs", "gm_rate", "hidden_latency"}:
         implied["calibrated"] = False
     if isinstance(sources := base.get("sources"), dict):
         implied["sources"] = {k: f"{file}, over {sources[k]}" for k in changes if k in sources}

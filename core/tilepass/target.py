@@ -123,6 +123,8 @@ class Target(Layer):
     matmul: dict[str, str] = attrs.field(factory=dict)
     """Operand type to accumulator type."""
     costs: dict[str, Cost]
+    hidden_latency: float = attrs.field(default=0, validator=_between(0, 1))
+    """The share of a vector instruction's first fixed cost that overlaps the one before it."""
     facts: dict[str, Any] = attrs.field(factory=dict)
     """Anything else that a plugin reads."""
     sources: dict[str, str] = attrs.field(factory=dict)

@@ -180,8 +180,8 @@ class _Writer:
         if op.get("guard") is not None:
             self._guard(op)
         variables = [self.operands.variable(op, value) for value in op.operands]
-        first, last = (self.operands.addresses.get(op.operands[at]) for at in (0, -1))
-        fields = {"address": first, "source_address": last} | {
+        addresses = map(self.operands.addresses.get, op.operands)
+        fields = dict(zip(("address", "source_address"), addresses, strict=False)) | {
             key: self._attribute(op, instruction, key)
             for key in op.attributes
             if f"{{{key}}}" in template

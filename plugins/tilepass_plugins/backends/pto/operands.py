@@ -10,6 +10,7 @@ from tilepass_plugins.backends.pto.names import TYPES, comment
 from tilepass_plugins.dialects import gm, tile
 
 _MOST_REPEATS = 255
+_TAKE_COLUMNS = ("TROW", "TILEPASS_FOLD", "scalar::")
 
 
 class Operands:
@@ -84,7 +85,7 @@ class Operands:
         Most instructions need row-major tiles. A combined column becomes one row. Any other becomes
         rows of one block each, unless a window or a mask beside it has the shape of one row.
         """
-        if value.buffer.layout != tile.COLUMN or template_of(op).startswith(("TROW", "scalar::")):
+        if value.buffer.layout != tile.COLUMN or template_of(op).startswith(_TAKE_COLUMNS):
             return 0
         if any(op.get("combined", ())) or any(v.buffer.layout != tile.COLUMN for v in op.operands):
             return int(value.shape[0])

@@ -86,6 +86,7 @@ def _combining(prefix: str, combine: str, function: np.ufunc) -> tp.OpDef:
         roles="wrr",
         compute=compute,
         cost=_combined_cost(combine, along_rows),
+        latency="spread_blocks" if along_rows else combine,
         cpp=f"T{name.upper()}({{0}}, {{1}}, {{2}});",
         check=check,
         check_valid=check_valid,

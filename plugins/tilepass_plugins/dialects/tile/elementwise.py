@@ -48,6 +48,7 @@ def _define(name: str, summary: str, sources: int, scalar: bool = False, **field
     defaults = {
         "roles": "w" + "r" * sources,
         "cost": _streaming_cost(name, two_tiles=sources == 2),
+        "latency": name,
         "cpp": f"T{name.upper()}({', '.join(arguments)});",
         "check": _check(name),
         "check_valid": rules.equal_valid(name, sources + 1),
@@ -110,6 +111,7 @@ bit_xor = _ufunc(
     roles="wrrs",
     cpp="TXOR({0}, {1}, {2}, {3});",
     scratch=lambda target, types: types[0],
+    latency="or",
     in_place=False,
 )
 shl = _ufunc("shl", np.left_shift)
@@ -119,7 +121,7 @@ adds = _with_scalar("adds", np.add)
 subs = _with_scalar("subs", np.subtract)
 muls = _with_scalar("muls", np.multiply)
 # In place, the library multiplies by the reciprocal, which rounds differently.
-divs = _with_scalar("divs", np.divide, in_place=False)
+divs = _with_scalar("divs", np.divide, latency="fill", in_place=False)
 maxs = _with_scalar("maxs", np.maximum)
 mins = _with_scalar("mins", np.minimum)
 shls = _with_scalar("shls", np.left_shift)
@@ -134,7 +136,13 @@ bit_not = _ufunc("not", np.invert)
 rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / np.sqrt(widened(x)))
 relu = _unary("relu", "`max(x, 0)`.", lambda x: np.maximum(x, 0))
 mov = _unary(
-    "mov", "Copy a tile inside UB.", lambda x: x, cost=copy_cost, cpp=_move_cpp, whole_blocks=True
+    "mov",
+    "Copy a tile inside UB.",
+    lambda x: x,
+    cost=copy_cost,
+    latency="",
+    cpp=_move_cpp,
+    whole_blocks=True,
 )
 fill = _define(
     "fill",
@@ -190,6 +198,7 @@ cvt = rules.define(
     roles="wr",
     compute=_convert,
     cost=_convert_cost,
+    latency="cvt",
     cpp=_convert_cpp,
     check=_check_convert,
     check_valid=rules.equal_valid("cvt"),

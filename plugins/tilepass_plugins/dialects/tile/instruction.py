@@ -32,6 +32,8 @@ class Instruction:
     """`compute(attributes, *arrays)` on the touched parts, with every size a number."""
     cost: Callable[[tp.Target, Types, Shapes, tp.Attributes], float]
     """Cycles, given the shape of each touched part."""
+    latency: str = ""
+    """The entry of `costs` whose fixed part it starts with, and can spend behind its forerunner."""
     cpp: str | Callable[[tp.Operation], str]
     """A statement in which {0}, {1}, ... are the operands and {name} is an attribute."""
     check: Callable[[tp.Target, Types, tp.Attributes], None] | None = None
@@ -44,6 +46,13 @@ class Instruction:
     """Whether the destination may be exactly one of the sources. Any other overlap is a fault."""
     whole_blocks: bool = False
     """Whether it leaves garbage in a destination in UB, from each row's end to the next block."""
+
+    def cycles(
+        self, target: tp.Target, types: Types, shapes: Shapes, attributes: tp.Attributes
+    ) -> float:
+        """How long it holds its pipe: its cost, less the latency that the target hides."""
+        hidden = target.cost(self.latency).fixed * target.hidden_latency if self.latency else 0
+        return self.cost(target, types, shapes, attributes) - hidden
 
     def role(self, position: int) -> str:
         return self.roles[min(position, len(self.roles) - 1)]

@@ -66,6 +66,15 @@ def _reduction(name: str, function: np.ufunc, axis: int, **fields: object) -> tp
     )
 
 
+def _fold_cpp(op: tp.Operation) -> str:
+    (result, source, _), name = op.operands, f"T{op.name.removeprefix('tile.').upper()}"
+    if source.shape in FAST_ROW_TILES and source.dtype is tp.DType.f32 and result.buffer.layout:
+        assert source.producer is not None
+        if not all(isinstance(size, int) for size in source.producer["valid"]):
+            return f"TILEPASS_FOLD({name}, {{0}}, {{1}}, {{source_address}}, {{2}});"
+    return f"{name}({{0}}, {{1}}, {{2}});"
+
+
 def _of_rows(name: str, combine: str, function: np.ufunc) -> tp.OpDef:
     return _reduction(
         name,
@@ -73,7 +82,7 @@ def _of_rows(name: str, combine: str, function: np.ufunc) -> tp.OpDef:
         1,
         roles="wrs",
         cost=_fold_cost(name, combine),
-        cpp=f"T{name.upper()}({{0}}, {{1}}, {{2}});",
+        cpp=_fold_cpp,
         scratch=lambda target, types: _row_scratch(target, types, function is np.add),
     )
 

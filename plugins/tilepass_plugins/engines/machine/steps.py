@@ -188,7 +188,7 @@ class Site(dict[tuple[int, ...], Step]):
         _check_overlap(step, instruction)
         step.garbage = _past_the_rows(accesses[0]) if instruction.whole_blocks else ()
         step.varying = self.varying
-        step.cycles = instruction.cost(target, types, shapes, attributes)
+        step.cycles = instruction.cycles(target, types, shapes, attributes)
         if transfer is not None and step.cycles:
             # An indirect load names a whole table, but moves only what fills its tile.
             moved = math.prod(accesses[0].shape if accesses else transfer.shape)

@@ -46,6 +46,18 @@
 #endif
 #endif
 
+// The library folds the rows of a few shapes faster, but only if the tile's type says that it is full.
+#define TILEPASS_FOLD(INSTRUCTION, to, from, address, scratch)                \
+  do {                                                                        \
+    Vec<float, decltype(from)::Rows, decltype(from)::Cols> full;              \
+    if (from.GetValidRow() == full.Rows && from.GetValidCol() == full.Cols) { \
+      TASSIGN(full, address);                                                 \
+      INSTRUCTION(to, full, scratch);                                         \
+    } else {                                                                  \
+      INSTRUCTION(to, from, scratch);                                         \
+    }                                                                         \
+  } while (false)
+
 namespace tilepass {
 
 using namespace pto;
