@@ -29,13 +29,14 @@ np.pad(x, 1), np.pad(x, ((1, 0), (2, 3)), constant_values=(4, 5)), np.pad(x, 2, 
 np.pad(s, 2, "reflect"), np.pad(s, (1, 3), "symmetric"), np.pad(s, 2, "wrap")
 *np.array_split(x, 3, axis=1), *np.split(x, [1, 4]), *np.split(s[1:], 2), *np.unstack(s)[:2]
 np.tril(x), np.triu(x, 1), np.diag(x), np.diag(x[0], 1), np.diag(x[0], -2), np.trace(x), s.trace(1)
-x.diagonal(-1), x.diagonal(9), np.identity(len(x), bool), np.tri(*x.shape, dtype=np.int8)
+x.diagonal(-1), x.diagonal(9), np.eye(7, dtype=bool)[i % 7]
+np.identity(len(x), bool), np.tri(*x.shape, dtype=np.int8)
 x[::-1], x[..., None], x[-1], x[1:-1, ::2], x[5:1:-2], x[-99:99], x[99:], x[0, -1], x[None, :, 0]
 x.T.ravel(), x.reshape(-1), np.moveaxis(x[None], 0, 2), x[:, None].squeeze(1), np.flip(x), x.mT
 x.view(np.int32), x.view(np.uint8), s[1:, 1:].copy().view(np.int64), np.broadcast_to(x[0], x.shape)
 np.lib.stride_tricks.sliding_window_view(s, (2, 3)), *np.broadcast_arrays(x[:, :1], y[0])
 np.take(x, i % len(x), 0), x.take(i, 1, mode="clip"), x.take(i, mode="wrap"), s[:, [2, -1]]
-x[np.arange(len(x)), i % x.shape[1]], s[i[:, None] % 7, [0, 1]], s[i[0] % 5], np.eye(7, dtype=bool)[i % 7]
+x[np.arange(len(x)), i % x.shape[1]], s[i[:, None] % 7, [0, 1]], s[i[0] % 5]
 np.take_along_axis(x, x.argmax(1, keepdims=True), 1), s[None, :, :, None][0, i % 7, :, [0]]
 np.arange(x.shape[1]) < i[:, None], np.arange(start=1, stop=len(x)), np.arange(len(x), 0, -2)
 *np.meshgrid(x[0], y[:, 0]), *np.meshgrid(i, i, s[0], indexing="ij"), np.indices(x.shape)
