@@ -6,7 +6,7 @@ and each task in it runs wholly on that core. Without, it is one task, still to 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -103,6 +103,21 @@ def kernels(module: tp.Module) -> Iterator[tp.Function]:
     return (
         function for function in list(module.functions.values()) if "core" in function.attributes
     )
+
+
+def size_attributes(sizes: Mapping[str, sym.Symbol], facts: sym.Facts) -> dict[str, Any]:
+    """What a kernel says of its `sizes`, each of which stands for a variable that `facts` know."""
+    bounds = {
+        size: (facts.lower(sym.symbol(name)), facts.upper(sym.symbol(name)))
+        for name, size in sizes.items()
+    }
+    limits = {
+        size.name: [low] if high is None else [low, max(low, high)]
+        for size, (low, high) in bounds.items()
+        if low is not None and (low != 0 or high is not None)
+    }
+    ints = [size for size, (low, _) in bounds.items() if low is None or low < 0]
+    return {"sizes": list(bounds), "ints": ints or None, "limits": limits or None}
 
 
 def root_of(buffer: tp.Value) -> tp.Value:

@@ -9,7 +9,7 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.dialects import gm, tile
+from tilepass_plugins.dialects import gm, machine, tile
 from tilepass_plugins.dialects.tile.rules import BLOCK, UB, round_up
 
 
@@ -93,6 +93,7 @@ def home_of(
     if not uses or not size:
         raise Unfit("nothing touches it")
     first_block = {index.name: 0 for index in kernel.get("indices", ()) if is_private}
+    first_block |= {op["index"].name: 0 for op in kernel.body if _has_cores(op) and is_private}
     touched = [_rows_of(op, facts, first_block) for op, facts in uses]
     widths = [size, *(each.stride for each in touched), *(each.width for each in touched)]
     for width in dict.fromkeys(n for n in widths if type(n) is int and n > 0):
@@ -102,6 +103,10 @@ def home_of(
         if None not in copies and not any(width % each.tile.dtype.size for each in touched):
             return Home(parameter, rows, width, [copy for copy in copies if copy])
     raise Unfit(f"its parts do not start on blocks of {BLOCK} bytes")
+
+
+def _has_cores(op: tp.Operation) -> bool:
+    return op.definition is machine.on_core and "index" in op.attributes
 
 
 def _rows_of(op: tp.Operation, facts: sym.Facts, known: dict[str, int]) -> _Rows:

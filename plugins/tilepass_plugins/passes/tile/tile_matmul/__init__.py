@@ -10,9 +10,10 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.matmul_plans import RESIDENTS, Pins, Plan, Planner, Problem
 from tilepass_plugins.dialects import gm, tile
+from tilepass_plugins.passes.tile.tile_matmul.guests import Guest, loop_around, lower_together
 from tilepass_plugins.passes.tile.tile_matmul.nest import Nest
 from tilepass_plugins.passes.tile.tile_matmul.product import Product
-from tilepass_plugins.passes.tile.tile_matmul.shares import Shares, fresh_names
+from tilepass_plugins.passes.tile.tile_matmul.shares import Names, Shares, fresh_names
 
 _TYPICAL = 1024
 """What a size with no known bound is planned for."""
@@ -82,26 +83,27 @@ class TileMatmul(tp.Pass):
         for kernel in gm.kernels(module):
             if kernel["core"] == "vector":
                 continue
-            for task, facts in list(tp.walk_with_facts(kernel.body, tp.function_facts(kernel))):
-                if task.definition is gm.task and task["core"] == "cube":
-                    try:
-                        self._lower(kernel, task, facts, context, plans)
-                    except tp.Error as error:
-                        raise error.at(task.location) from None
+            names = fresh_names(kernel)
+            for loop, guests in _guests(kernel, context.rewriter).items():
+                if loop is None or not lower_together(loop, guests, names, context):
+                    for guest in guests:
+                        try:
+                            self._lower(kernel, guest, names, context, plans)
+                        except tp.Error as error:
+                            raise error.at(guest.task.location) from None
 
     def _lower(
         self,
         kernel: tp.Function,
-        task: tp.Operation,
-        facts: sym.Facts,
+        guest: Guest,
+        names: Names,
         context: tp.Context,
         plans: dict[tuple[Problem, int], tuple[Planner, float, Plan]],
     ) -> None:
-        rewriter, target, names = context.rewriter, context.target, fresh_names(kernel)
+        rewriter, target, (task, facts, product, problem) = context.rewriter, context.target, guest
         builder = rewriter.before(task)
-        product = Product.taken_from(task, builder)
         is_spread = "indices" not in kernel.attributes
-        key = problem, cores = _problem(product, facts), target.cores.cube if is_spread else 1
+        key = _, cores = problem, target.cores.cube if is_spread else 1
         if key not in plans:
             planner = Planner(target, problem, cores, self._pins(problem, is_spread))
             plans[key] = planner, *planner.best()
@@ -129,6 +131,22 @@ class TileMatmul(tp.Pass):
         if self.resident in ("a", "b") and not problem.k_is_bounded:
             raise tp.Error(f"'{self.resident}' cannot stay in L1, since K has no known bound")
         return Pins(*sizes, self.l1_depth, self.resident, self.split if is_spread else None)
+
+
+def _guests(kernel: tp.Function, rewriter: tp.Rewriter) -> dict[tp.Operation | None, list[Guest]]:
+    """The cube tasks of a kernel, by the loop that they stand in."""
+    found: dict[tp.Operation | None, list[Guest]] = {}
+    for task, facts in list(tp.walk_with_facts(kernel.body, tp.function_facts(kernel))):
+        if task.definition is gm.task and task["core"] == "cube":
+            builder = rewriter.before(task)
+            try:
+                product = Product.taken_from(task, builder)
+            except tp.Error as error:
+                raise error.at(task.location) from None
+            task.location = builder.location
+            guest = Guest(task, facts, product, _problem(product, facts))
+            found.setdefault(loop_around(task), []).append(guest)
+    return found
 
 
 def _problem(product: Product, facts: sym.Facts) -> Problem:

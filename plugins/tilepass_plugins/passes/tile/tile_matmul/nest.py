@@ -51,6 +51,10 @@ class Nest:
     shares: Shares
     facts: sym.Facts
     names: Names
+    trip: sym.Size = 0
+    """Of the loop around the product, so that slots go on taking turns from one to the next."""
+    panels: dict[str, tp.Value] = attrs.field(factory=dict)
+    """The operands, "a" or "b", that lie whole in L1 already."""
     rings: dict[str, _Ring] = attrs.field(factory=dict, init=False)
 
     def emit(self, builder: tp.Builder) -> None:
@@ -78,7 +82,8 @@ class Nest:
             "ab", planner.staged(plan), (product.a, product.b), strict=True
         ):
             staged = tp.BufferType(tile.L1, dtype, shape, layout=matrices.layout)
-            ring(name, planner.l1_slots(plan, name), staged)
+            if name not in self.panels:
+                ring(name, planner.l1_slots(plan, name), staged)
         k = round_up(plan.k, planner.unit)
         ring("left", 2, tp.BufferType(tile.L0A, dtype, (plan.m, k)))
         ring("right", 2, tp.BufferType(tile.L0B, dtype, (k, plan.n)))
@@ -118,7 +123,7 @@ class Nest:
         if isinstance(shares.count, int):
             whole, rest = divmod(shares.count, shares.cores)
             rounds = rounds if whole and rest else max(whole, 1)
-        place, lap = self._loop(_Place(builder), "share", rounds, 1)
+        place, lap = self._loop(_Place(builder, self.trip), "share", rounds, 1)
         *batch, down, across = _unravelled(
             shares.block + lap * shares.cores, (*product.batch_shape, shares.down, shares.across)
         )
@@ -156,6 +161,9 @@ class Nest:
             ("a", a, self._left_box(rows, depth)),
             ("b", b, (depth, columns)),
         ):
+            if name in self.panels:
+                staged.append(self.panels[name])
+                continue
             builder, turn, condition = loading.builder, loading.turn, 1
             if plan.resident == name:
                 chunks = self.planner.l1_slots(plan, name) // plan.panels
@@ -165,7 +173,7 @@ class Nest:
                 builder.do(tile.clear, staged[-1])
             else:
                 _when(builder, condition).do(tile.load, staged[-1], matrix, **_box(*spans))
-        self._multiply(loading, total, staged, bias, depth, rows, columns.length)
+        self._multiply(loading, total, staged, bias, depth, rows, columns)
         place.builder.do(tile.store, c, total, **_box(rows, columns))
 
     def _left_box(self, rows: _Span, depth: _Span) -> tuple[_Span, _Span]:
@@ -216,15 +224,19 @@ class Nest:
         bias: list[tp.Value],
         depth: _Span,
         rows: _Span,
-        columns: sym.Size,
+        columns: _Span,
     ) -> None:
         plan = self.plan
         place, step, part = self._pieces(place, "step", depth, plan.l1_k, plan.k)
         builder = place.builder
         left = self.rings["left"].tile(builder, place.turn, rows.length, part.length)
-        right = self.rings["right"].tile(builder, place.turn, part.length, columns)
-        self._fill_left(builder, left, staged[0], rows, step)
-        builder.do(tile.extract, right, staged[1], row=step * plan.k, column=0)
+        right = self.rings["right"].tile(builder, place.turn, part.length, columns.length)
+        if "a" in self.panels:
+            builder.do(tile.extract, left, staged[0], row=rows.start, column=part.start)
+        else:
+            self._fill_left(builder, left, staged[0], rows, step)
+        row, column = (part.start, columns.start) if "b" in self.panels else (step * plan.k, 0)
+        builder.do(tile.extract, right, staged[1], row=row, column=column)
         if part.start != 0:
             branch = builder.branch(sym.equal(part.start, 0))
             builder.inside(branch, 1).do(tile.matmul_acc, total, left, right)

@@ -1,0 +1,106 @@
+"""The pass `fuse-products`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.dialects import gm, tile
+from tilepass_plugins.passes.tensor.fuse_products.chains import Chain, Declined, read_chain
+from tilepass_plugins.passes.tensor.fuse_products.costs import Choice, Chooser
+from tilepass_plugins.passes.tensor.fuse_products.groups import Groups
+from tilepass_plugins.passes.tensor.fuse_products.kernel import launch, write_kernel
+
+
+@attrs.frozen
+class FuseProducts(tp.Pass):
+    """Makes one mixed kernel of products and the vector tasks around them, where that is faster.
+
+    The tasks are cut into the same blocks of the result, and each core takes a run of blocks.
+    What only passes from task to task shrinks to one block for each core.
+
+    Before, in the root:
+        gm.launch %x, %w, %y (callee="f_matmul", ...)
+        gm.launch %y, %out (callee="f_exp", ...)
+    After, in a kernel that the root launches once:
+        loop (index=unit, start=3*block, stop=3*block + 3, step=1, parallel=true, locals=[2]) {
+          gm.task (core="cube") { ... : f32[128, 128] }
+          gm.task (core="vector") { ... : f32[128, 128] }
+        }
+    """
+
+    name = "fuse-products"
+    requires = ("outlined",)
+
+    always: bool = False
+    """Fuse whatever can be fused, even where the cost model advises against it."""
+    rows: int | None = attrs.field(default=None, metadata={"tune": (32, 64, 128)})
+    """The rows of a block. The cost model chooses what is not given."""
+    columns: int | None = attrs.field(default=None, metadata={"tune": (64, 128, 256)})
+    """The columns of a block, where the tasks let rows be cut."""
+
+    def __attrs_post_init__(self) -> None:
+        for option, size in ("rows", self.rows), ("columns", self.columns):
+            if size is not None and (size % tile.FRACTAL or not 0 < size <= tile.MOST_EXTENT):
+                raise tp.Error(f"'{option}' must be a multiple of 16 below 4,096, not {size}")
+
+    def run(self, module: tp.Module, context: tp.Context) -> None:
+        entry = module.entry
+        if not {"cube", "vector"} <= {kernel["core"] for kernel in gm.kernels(module)}:
+            return
+        fuser = _Fuser(context, Chooser(context.target, self.rows, self.columns, self.always))
+        blocks = [(entry.body, tp.function_facts(entry))]
+        for block, facts in blocks:
+            blocks += [(r, tp.region_facts(op, r, facts)) for op in block for r in op.regions]
+            fuser.fuse(block, facts)
+        launched = {op["callee"] for op in entry.walk() if op.definition is gm.launch}
+        for kernel in gm.kernels(module):
+            if kernel.name not in launched and kernel is not entry:
+                context.rewriter.remove_function(kernel.name)
+
+
+@attrs.define
+class _Fuser:
+    """Chains that are alike, such as those of a model's layers, are costed and written once."""
+
+    context: tp.Context
+    chooser: Chooser
+    choices: dict[Hashable, Choice | str] = attrs.field(factory=dict)
+    kernels: dict[Hashable, tp.Function] = attrs.field(factory=dict)
+
+    def fuse(self, block: tp.Block, facts: sym.Facts) -> None:
+        context = self.context
+        groups, found, reasons = Groups(block, context.module), [], {}
+        for seed, launches in groups.candidates():
+            try:
+                chain = read_chain(launches, context.module, facts)
+                found.append((self._choice(chain), chain))
+            except Declined as reason:
+                reasons.setdefault(seed, str(reason))
+        for choice, chain in sorted(found, key=lambda pair: self.chooser.rank(*pair)):
+            if groups.can_join(chain.launches):
+                for each in chain.launches:
+                    reasons.pop(each, None)
+                self._replace(chain, choice)
+        for seed, why in reasons.items():
+            context.remark(f"@{seed['callee']} stays apart from the cube: {why}", seed.location)
+
+    def _choice(self, chain: Chain) -> Choice:
+        if chain.key not in self.choices:
+            try:
+                self.choices[chain.key] = self.chooser.choose(chain)
+            except Declined as reason:
+                self.choices[chain.key] = str(reason)
+        if isinstance(choice := self.choices[chain.key], str):
+            raise Declined(choice)
+        return choice
+
+    def _replace(self, chain: Chain, choice: Choice) -> None:
+        context = self.context
+        if chain.key not in self.kernels:
+            self.kernels[chain.key] = kernel = write_kernel(chain, choice, context)
+            context.remark(f"@{kernel.name} fuses {choice}", chain.launches[0].location)
+        launch(chain, self.kernels[chain.key], context.rewriter)

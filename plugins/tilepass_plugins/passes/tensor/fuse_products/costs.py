@@ -1,0 +1,244 @@
+"""What a chain costs as launches and as one kernel, and the best blocks to cut it into."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+
+import tilepass as tp
+from tilepass_plugins.analyses.block_costs import Work, problem_of, product_work, vector_work
+from tilepass_plugins.analyses.block_plans import Block, most_blocks, plan_blocks, vectors_beside
+from tilepass_plugins.analyses.matmul_plans import Pins, Planner, Problem
+from tilepass_plugins.analyses.task_spaces import Port
+from tilepass_plugins.dialects import tile
+from tilepass_plugins.dialects.tile.rules import ceil_div, round_up
+from tilepass_plugins.passes.tensor.fuse_products.chains import Chain, Cut, Declined, Grid
+
+_ROWS = 128, 96, 64, 48, 32, 16
+_COLUMNS = 256, 128, 96, 80, 64, 48, 32, 16
+_TYPICAL, _TYPICAL_BATCH = 1024, 8
+"""What a size with no known bound is planned for."""
+_WORTH_FUSING = 0.97
+"""The estimates are rough, and a mixed kernel holds both kinds of core."""
+
+
+class Blocks(NamedTuple):
+    rows: int
+    columns: int | None
+    """None for whole rows."""
+    runs_down: bool
+    """Whether a core's next block is the one below, and not the one to the right."""
+
+
+class Choice(NamedTuple):
+    blocks: Blocks
+    tasks: int
+    cycles: float
+    apart: float
+
+    def __str__(self) -> str:
+        rows, columns, _ = self.blocks
+        shape = f"{rows} x {columns}" if columns else f"{rows} whole rows"
+        return (
+            f"{self.tasks} tasks in blocks of {shape}: about {self.cycles:,.0f} cycles, "
+            f"against {self.apart:,.0f} apart"
+        )
+
+
+@attrs.frozen
+class Chooser:
+    target: tp.Target
+    rows: int | None
+    columns: int | None
+    always: bool
+    _products: dict[Problem, float] = attrs.field(factory=dict)
+
+    def rank(self, choice: Choice, chain: Chain) -> float:
+        """Where chains compete for a launch, the lowest wins."""
+        return -choice.tasks if self.always else choice.cycles - choice.apart
+
+    def choose(self, chain: Chain) -> Choice:
+        if self.target.events.cross_core_ids < 2:
+            raise Declined(f"the cores of {self.target.name} cannot signal each other")
+        typical = _Sample.of(chain, self.target)
+        costed = [(typical.fused(blocks), blocks) for blocks in self._blocks(typical)]
+        cycles, blocks = min(costed, key=lambda pair: pair[0], default=(math.inf, None))
+        if blocks is None or cycles == math.inf:
+            raise Declined("the cube's memories are too small to share")
+        choice = Choice(blocks, len(chain.launches), cycles, self._apart(typical))
+        if self.always:
+            return choice
+        if cycles > _WORTH_FUSING * choice.apart:
+            raise Declined(f"it would be no faster to fuse {choice}")
+        if (few := typical.with_few_rows()) is not None:
+            saved = (choice.tasks - 1) * self.target.launch_cycles
+            if few.fused(blocks) > self._apart(few) + saved:
+                raise Declined("if there were few rows, most cores would have no block")
+        return choice
+
+    def _blocks(self, sample: _Sample) -> Iterator[Blocks]:
+        def sides(cut: Cut | None, usual: Sequence[int], pinned: int | None) -> list[int]:
+            most = round_up(sample.extent(cut), tile.FRACTAL)
+            return list(dict.fromkeys(min(side, most) for side in ([pinned] if pinned else usual)))
+
+        grid = sample.grid
+        for rows in sides(grid.rows, _ROWS, self.rows):
+            if grid.columns is None:
+                yield Blocks(rows, None, False)
+                continue
+            for columns in sides(grid.columns, _COLUMNS, self.columns):
+                yield Blocks(rows, columns, False)
+                if rows < sample.extent(grid.rows) and columns < sample.extent(grid.columns):
+                    yield Blocks(rows, columns, True)
+
+    def _apart(self, sample: _Sample) -> float:
+        target, total = self.target, 0.0
+        for task, sizes in zip(sample.grid.tasks, sample.sizes, strict=True):
+            if task.is_product:
+                problem = problem_of(task, sizes, sample.chain.facts)
+                if problem not in self._products:
+                    planner = Planner(target, problem, target.cores.cube, Pins())
+                    self._products[problem] = planner.best()[0]
+                total += self._products[problem]
+            else:
+                work = vector_work(target, task)(sizes, target.cores.vector)
+                total += max(max(work.busy), work.traffic / target.gm_rate) + work.ramp
+        return total
+
+
+class _Sample:
+    """A chain at the largest sizes that it can have, or at typical ones."""
+
+    def __init__(self, chain: Chain, target: tp.Target, sizes: list[list[int]]) -> None:
+        self.chain, self.target, self.sizes = chain, target, sizes
+        self.grid: Grid = chain.grid
+        tasks = self.grid.tasks
+        self._vectors = {
+            at: vector_work(target, t) for at, t in enumerate(tasks) if not t.is_product
+        }
+        self._problems = {
+            at: problem_of(task, sizes[at], chain.facts)
+            for at, task in enumerate(tasks)
+            if task.is_product
+        }
+        self._factors = {
+            at: dict(zip("ab", tasks[at].factors, strict=True)) for at in self._problems
+        }
+        self._names = {
+            port: (port.buffer, port.footprint, port.strides)
+            for factors in self._factors.values()
+            for port in factors.values()
+            if None not in map(chain.facts.upper, port.shape[-2:])
+        }
+        """Of the matrices that have a bound, and so can be kept in L1."""
+
+    @classmethod
+    def of(cls, chain: Chain, target: tp.Target) -> _Sample:
+        grid, upper = chain.grid, chain.facts.upper
+        sizes = [[max(upper(n) or _TYPICAL, 1) for n in task.space] for task in grid.tasks]
+        for cut in grid.batch:
+            if upper(grid.extent(cut)) is None:
+                sizes = _resized(sizes, cut, _TYPICAL_BATCH)
+        return cls(chain, target, sizes)
+
+    def with_few_rows(self) -> _Sample | None:
+        """The worst that sizes which are not known yet can do to the blocks."""
+        sizes = self.sizes
+        for cut, few in (self.grid.rows, tile.FRACTAL), *((cut, 1) for cut in self.grid.batch):
+            if cut and not isinstance(self.grid.extent(cut), int):
+                sizes = _resized(sizes, cut, min(few, self.extent(cut)))
+        return None if sizes is self.sizes else _Sample(self.chain, self.target, sizes)
+
+    def extent(self, cut: Cut | None) -> int:
+        return 1 if cut is None else self.sizes[0][cut[0]]
+
+    def fused(self, blocks: Blocks) -> float:
+        """The cycles of the busiest core."""
+        grid, target, sizes = self.grid, self.target, self.sizes
+        sides = [*((cut, 1) for cut in grid.batch), (grid.rows, blocks.rows)]
+        sides.insert(len(sides) - blocks.runs_down, (grid.columns, blocks.columns or 1))
+        counts = [(cut, ceil_div(self.extent(cut), side)) for cut, side in sides if cut]
+        for cut, side in sides:
+            sizes = _resized(sizes, cut, min(side, self.extent(cut))) if cut else sizes
+        units = math.prod(count for _, count in counts)
+        each = ceil_div(units, most_blocks(target))
+        works = self._works(sizes, counts, each)
+        if works is None:
+            return math.inf
+        is_cube = [task.is_product for task in grid.tasks]
+        phases = [
+            (kind, [work for _, work in group])
+            for kind, group in itertools.groupby(zip(is_cube, works, strict=True), lambda p: p[0])
+        ]
+        alone = [_together(group) + max(work.ramp for work in group) for _, group in phases]
+        bounds = [units * sum(work.traffic for work in works) / target.gm_rate + alone[-1]]
+        for kind in True, False:
+            own = [at for at, (other, _) in enumerate(phases) if other == kind]
+            busy = [work for at in own for work in phases[at][1]]
+            around = sum(alone[: own[0]]) + sum(alone[own[-1] + 1 :])
+            bounds.append(each * _together(busy) + max(work.ramp for work in busy) + around)
+        return max(sum(alone), *bounds)
+
+    def _works(
+        self, sizes: list[list[int]], counts: list[tuple[Cut, int]], each: int
+    ) -> list[Work] | None:
+        """What each task does for one of the `each` blocks of a core."""
+        target, lasting = self.target, {}
+        for at, factors in self._factors.items():
+            for port in factors.values():
+                lasting[port] = _blocks_served(port, at, counts)
+        names = [self._names.get(port) for port in lasting]
+        blocks = [
+            Block(
+                attrs.evolve(problem, batch=1, m=sizes[at][-3], n=sizes[at][-2]),
+                {
+                    operand: name
+                    for operand, port in self._factors[at].items()
+                    if (name := self._names.get(port))
+                    and (min(lasting[port], each) > 1 or names.count(name) > 1)
+                },
+            )
+            for at, problem in self._problems.items()
+        ]
+        if (plans := plan_blocks(target, blocks)) is None:
+            return None
+        works = {at: work(sizes[at], vectors_beside(target)) for at, work in self._vectors.items()}
+        held = set()
+        for at, block, planned in zip(self._problems, blocks, plans, strict=True):
+            loads = {}
+            for operand, kept in planned.kept.items():
+                served = lasting[self._factors[at][operand]]
+                is_aligned = served % each == 0 or each % served == 0 or served >= _units(counts)
+                times = ceil_div(each, served) + (not is_aligned)
+                loads[operand] = (kept not in held) * min(times, each) / each
+                held.add(kept)
+            works[at] = product_work(target, block.problem, planned.plan, loads)
+        return [works[at] for at in sorted(works)]
+
+
+def _units(counts: Sequence[tuple[Cut, int]]) -> int:
+    return math.prod(count for _, count in counts)
+
+
+def _blocks_served(port: Port, task: int, counts: Sequence[tuple[Cut, int]]) -> int:
+    """How many blocks in a row read the same matrix."""
+    served = 1
+    for cut, count in reversed(counts):
+        if count > 1 and port.run_along(cut[task]):
+            break
+        served *= count
+    return served
+
+
+def _together(works: Sequence[Work]) -> float:
+    """The cycles of tasks that share one core's pipes."""
+    pipes = zip(*(work.busy for work in works), strict=True)
+    return max(map(sum, pipes)) + sum(work.stall for work in works)
+
+
+def _resized(sizes: list[list[int]], cut: Cut, size: int) -> list[list[int]]:
+    return [[*own[:axis], size, *own[axis + 1 :]] for own, axis in zip(sizes, cut, strict=True)]

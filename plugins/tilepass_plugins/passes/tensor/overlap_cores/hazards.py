@@ -1,0 +1,91 @@
+"""Which accesses to GM can meet on different cores of a block.
+
+Those of one core need nothing here, since `insert-sync` orders its pipes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.task_spaces import Port
+from tilepass_plugins.passes.tensor.overlap_cores.program import Item, Loop, Step, steps_in
+
+CUBE = "cube"
+_FIRST_VECTOR = "vector"
+
+
+class Access(NamedTuple):
+    buffer: tp.Value
+    writes: bool
+    owners: Hashable | None
+    """Equal for accesses in which each element is the same one core's. None is equal to nothing."""
+    variables: frozenset[str] = frozenset()
+    """What the sharing depends on."""
+
+    def throughout(self, loop: Loop) -> Access:
+        """As one access that stands for all trips of `loop`."""
+        return self._replace(owners=None) if loop.index in self.variables else self
+
+
+def clash(these: Iterable[Access], those: Collection[Access]) -> bool:
+    return any(
+        a.buffer is b.buffer
+        and (a.writes or b.writes)
+        and (a.owners is None or a.owners != b.owners)
+        for a in these
+        for b in those
+    )
+
+
+@attrs.frozen
+class Hazards:
+    vectors: int
+    parameters: Sequence[tp.Value]
+    private: Sequence[tp.Value]
+    """The scratch buffers, of which each block has a share."""
+    copied: set[tp.Value] = attrs.field(factory=set)
+    """Those in which each vector core reads only what it wrote, and so can have its own copy."""
+
+    @classmethod
+    def of(cls, kernel: tp.Function, program: Sequence[Item], vectors: int) -> Hazards:
+        private = [kernel.parameters[at] for at in kernel.get("private", ())]
+        hazards, steps = cls(vectors, kernel.parameters, private), steps_in(program)
+        for buffer in private:
+            uses = [
+                (s, hazards.access(s, p)) for s in steps for p in s.task.ports if p.buffer is buffer
+            ]
+            owners = {access.owners for _, access in uses}
+            if len(owners) == 1 and owners.isdisjoint((CUBE, None)):
+                indices = {name for step, _ in uses for name in hazards._outlived(buffer, step)}
+                if indices.isdisjoint(uses[0][1].variables):
+                    hazards.copied.add(buffer)
+        return hazards
+
+    def locals_of(self, loop: tp.Operation) -> list[tp.Value]:
+        """The scratch that no trip of `loop` leaves to the next."""
+        return [self.parameters[at] for at in loop.get("locals", ())]
+
+    def _outlived(self, buffer: tp.Value, step: Step) -> list[str]:
+        """The indices of the loops whose trips can pass values to each other in `buffer`."""
+        return [loop["index"].name for loop in step.loops if buffer not in self.locals_of(loop)]
+
+    def access(self, step: Step, port: Port) -> Access:
+        if step.task.is_product:
+            return Access(port.buffer, port.writes, CUBE)
+        if self.vectors == 1 or step.shared_axis is None:
+            return Access(port.buffer, port.writes, _FIRST_VECTOR)
+        if (run := port.run_along(step.shared_axis)) is None:
+            return Access(port.buffer, port.writes, None)
+        sizes = port.skip, port.offset, *port.shape, *(stride for _, stride in port.runs)
+        variables = frozenset(name for size in sizes for name in sym.free(size))
+        return Access(port.buffer, port.writes, (port.footprint, run), variables)
+
+    def accesses(self, steps: Iterable[Step]) -> list[Access]:
+        """Those that another core could see."""
+        ports = ((step, port) for step in steps for port in step.task.ports)
+        return [self.access(step, port) for step, port in ports if port.buffer not in self.copied]

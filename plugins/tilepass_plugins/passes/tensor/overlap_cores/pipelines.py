@@ -1,0 +1,223 @@
+"""Loops as software pipelines.
+
+A phase is a run of steps on one kind of core. Each works `lag` trips behind the first, so that a
+core has another trip's work while it waits for the other kind. Every trip of every phase runs once,
+and the order (round, phase) is one in which no signal is awaited before it is sent.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.task_spaces import Port
+from tilepass_plugins.dialects import gm, tile
+from tilepass_plugins.dialects.tile.rules import BLOCK, UB, round_up
+from tilepass_plugins.passes.tensor.overlap_cores.hazards import Hazards, clash
+from tilepass_plugins.passes.tensor.overlap_cores.program import Item, Loop, Step, steps_in, walk
+
+_MOST_OF_UB = 0.6
+"""The part that the cube's results may take. The vector tasks need the rest."""
+
+
+class Serial(Exception):
+    """Why the cores must take turns in a loop."""
+
+
+class Phase(NamedTuple):
+    steps: Sequence[Step]
+    lag: int
+
+    @property
+    def is_cube(self) -> bool:
+        return self.steps[0].task.is_product
+
+    def ports(self, buffer: tp.Value) -> list[Port]:
+        return [port for step in self.steps for port in step.task.ports if port.buffer is buffer]
+
+
+@attrs.define(eq=False)
+class Channel:
+    """Signals from one phase to a later one on the other kind of core, and back: an id a slot."""
+
+    sender: int
+    receiver: int
+    buffers: list[tp.Value] = attrs.field(factory=list)
+    is_plain: bool = True
+    """Whether the receiver only loads what the sender stored. If not, all of its pipes wait."""
+    in_ub: dict[tp.Value, int] = attrs.field(factory=dict)
+    """If the cube can write into UB: the bytes of a slot of each buffer there."""
+    first_id: int = 0
+
+
+class Pipeline(NamedTuple):
+    phases: Sequence[Phase]
+    channels: Sequence[Channel]
+    depths: Sequence[int]
+    """The slots of all that each phase hands on."""
+    rings: Mapping[tp.Value, int]
+    """The slots of each scratch buffer that passes between phases."""
+
+
+Pipelines: TypeAlias = Mapping[tp.Operation, Pipeline]
+
+
+def plan_pipelines(
+    program: Sequence[Item], hazards: Hazards, stages: int, direct: bool, context: tp.Context
+) -> Pipelines:
+    target = context.target
+    room = int(target.memory(UB).usable * _MOST_OF_UB)
+    planner = _Planner(hazards, target, room if direct and target.has_path(tile.L0C, UB) else 0)
+    pipelines = {}
+    for loop in walk(program):
+        if not isinstance(loop, Loop) or not all(isinstance(item, Step) for item in loop.body):
+            continue
+        if len({step.task.is_product for step in steps_in(loop.body)}) == 2:
+            try:
+                pipelines[loop.op] = planner.plan(loop, stages)
+            except Serial as reason:
+                context.remark(f"cube and vector cores take turns: {reason}", loop.op.location)
+    return pipelines
+
+
+@attrs.define
+class _Planner:
+    hazards: Hazards
+    target: tp.Target
+    room: int
+    """The bytes of UB that are left for the cube's results."""
+    ids: int = 0
+
+    def plan(self, loop: Loop, stages: int) -> Pipeline:
+        step = loop.op["step"]
+        if not isinstance(step, int):
+            raise Serial("the loop's step is not a constant")
+        runs = itertools.groupby(steps_in(loop.body), lambda each: each.task.is_product)
+        phases = [Phase(list(steps), 0) for _, steps in runs]
+        channels, handed = self._channels(loop, phases)
+        room = self.room
+        for channel in channels:
+            in_ub = self._slots_in_ub(channel, phases, handed)
+            if (size := sum(in_ub.values()) * min(stages, 2)) <= room:
+                channel.in_ub, room = in_ub, room - size
+        # The last id is the barriers'.
+        for fewer in range(stages, 0, -1):
+            pipeline = _staged(phases, channels, handed, fewer)
+            needed = sum(pipeline.depths[channel.sender] for channel in channels)
+            if self.ids + needed < self.target.events.cross_core_ids:
+                break
+        else:
+            raise Serial("there are too few signals")
+        for channel in channels:
+            depth = pipeline.depths[channel.sender]
+            channel.first_id, self.ids = self.ids, self.ids + depth
+            if (size := sum(channel.in_ub.values()) * depth) > self.room:
+                channel.in_ub, size = {}, 0
+            self.room -= size
+        return pipeline
+
+    def _channels(
+        self, loop: Loop, phases: Sequence[Phase]
+    ) -> tuple[list[Channel], dict[tp.Value, list[int]]]:
+        """Also gives the phases of each scratch buffer that one fills for others."""
+        steps, channels, handed = steps_in(loop.body), {}, {}
+        written = [port.buffer for step in steps for port in step.task.stores]
+        for buffer in dict.fromkeys(written):
+            users = [at for at, phase in enumerate(phases) if phase.ports(buffer)]
+            is_local = buffer in self.hazards.locals_of(loop.op)
+            self._check_vectors(loop, buffer, [phases[at] for at in users], is_local)
+            if len(users) == 1:
+                continue
+            if is_local and any(
+                port.writes for at in users[1:] for port in phases[at].ports(buffer)
+            ):
+                raise Serial("a value is updated by more than one phase")
+            if is_local:
+                handed[buffer] = users
+            elif not loop.op.get("parallel"):
+                raise Serial("a trip needs what a later phase of the last trip wrote")
+            for first, second in itertools.combinations(users, 2):
+                earlier, later = phases[first].ports(buffer), phases[second].ports(buffer)
+                if (second - first) % 2 and any(port.writes for port in earlier + later):
+                    channel = channels.setdefault((first, second), Channel(first, second))
+                    channel.buffers.append(buffer)
+                    channel.is_plain &= all(port.op.definition is gm.load for port in later)
+        return list(channels.values()), handed
+
+    def _check_vectors(
+        self, loop: Loop, buffer: tp.Value, users: Sequence[Phase], is_local: bool
+    ) -> None:
+        """No signal goes between vector cores, so they must keep to their own parts."""
+        phases = [phase for phase in users if not phase.is_cube]
+        found = self.hazards.accesses(step for phase in phases for step in phase.steps)
+        found = [access for access in found if access.buffer is buffer]
+        if is_local and len(phases) == 1 < len(users):  # The cube's signals part the trips.
+            pass
+        elif is_local:
+            indices = {op["index"].name for op in users[0].steps[0].loops}
+            found = [a._replace(owners=None) if indices & a.variables else a for a in found]
+        elif not loop.op.get("parallel"):
+            found = [access.throughout(loop) for access in found]
+        if clash(found, found):
+            raise Serial("one vector core needs what another has written")
+
+    def _slots_in_ub(
+        self, channel: Channel, phases: Sequence[Phase], handed: Mapping[tp.Value, list[int]]
+    ) -> dict[tp.Value, int]:
+        sender, receiver, found = phases[channel.sender], phases[channel.receiver], {}
+        if not self.room or not sender.is_cube or not channel.is_plain or self.hazards.vectors > 2:
+            return {}
+        for buffer in channel.buffers:
+            if len(handed.get(buffer, ())) != 2 or len(sender.ports(buffer)) != 1:
+                return {}
+            if (size := self._slot_in_ub(buffer, sender, receiver)) is None:
+                return {}
+            found[buffer] = size
+        return found
+
+    def _slot_in_ub(self, buffer: tp.Value, sender: Phase, receiver: Phase) -> int | None:
+        """The bytes that one vector core holds of a product, if it reads just the rows it gets."""
+        (result,), vectors = sender.ports(buffer), self.hazards.vectors
+        step = next(step for step in sender.steps if result in step.task.ports)
+        (*batch, height, _), pitch = result.shape, result.strides[-2]
+        most = step.facts.upper(height)
+        if (
+            result.dtype is not tile.accumulator_of(self.target, step.task.factors[0].dtype)
+            or any(size != 1 for size in batch)
+            or most is None
+            or not isinstance(pitch, int)
+            or pitch * result.dtype.size % BLOCK
+        ):
+            return None
+        for reader in receiver.steps:
+            for port in reader.task.ports:
+                has_rows = vectors == 1 or port.run_along(reader.shared_axis) == (height, pitch)
+                if port.buffer is buffer and not (has_rows and port.footprint == result.footprint):
+                    return None
+        return round_up(most, tile.FRACTAL) // vectors * pitch * result.dtype.size
+
+
+def _staged(
+    phases: Sequence[Phase],
+    channels: Sequence[Channel],
+    handed: Mapping[tp.Value, list[int]],
+    stages: int,
+) -> Pipeline:
+    phases = [phase._replace(lag=at // 2 * (stages - 1)) for at, phase in enumerate(phases)]
+    in_ub = {channel.sender for channel in channels if channel.in_ub}
+    depths = [min(stages, 2) if at in in_ub else stages for at in range(len(phases))]
+    pairs = [(users[0], users[-1]) for users in handed.values()]
+    for first, last in *pairs, *((channel.sender, channel.receiver) for channel in channels):
+        depths[first] = max(depths[first], phases[last].lag - phases[first].lag + 1)
+    rings = {buffer: depths[users[0]] for buffer, users in handed.items()}
+    return Pipeline(phases, channels, depths, rings)
+
+
+def trip_of(loop: tp.Operation) -> sym.Size:
+    """How many trips have come before this one."""
+    return sym.floordiv(loop["index"] - loop["start"], loop["step"])

@@ -1,0 +1,78 @@
+"""A mixed kernel in program order: loops of steps, with each `if` turned into their conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.task_spaces import Task, read_task
+from tilepass_plugins.dialects import gm
+
+
+@attrs.frozen(eq=False)
+class Step:
+    task: Task
+    condition: sym.Size
+    facts: sym.Facts
+    loops: tuple[tp.Operation, ...]
+    """Those around it, outermost first."""
+    shared_axis: int | None
+    """The axis that the vector cores share out. Without one, the first of them does it all."""
+
+
+@attrs.frozen(eq=False)
+class Loop:
+    op: tp.Operation
+    condition: sym.Size
+    body: Sequence[Item]
+
+    @property
+    def index(self) -> str:
+        return str(self.op["index"].name)
+
+
+class Barrier:
+    """No core of the block goes on before all have finished what comes before."""
+
+
+Item: TypeAlias = Step | Loop | Barrier
+
+
+def read_program(kernel: tp.Function) -> list[Item]:
+    return list(_items(kernel.body, 1, tp.function_facts(kernel), ()))
+
+
+def walk(items: Sequence[Item]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        if isinstance(item, Loop):
+            yield from walk(item.body)
+
+
+def steps_in(items: Sequence[Item]) -> list[Step]:
+    return [item for item in walk(items) if isinstance(item, Step)]
+
+
+def _items(
+    block: tp.Block, condition: sym.Size, facts: sym.Facts, loops: tuple[tp.Operation, ...]
+) -> Iterator[Item]:
+    for op in block:
+        if op.definition is tp.IF:
+            negated = sym.logical_not(op["condition"])
+            for region, holds in zip(op.regions, (sym.logical_not(negated), negated), strict=True):
+                inside = tp.region_facts(op, region, facts)
+                yield from _items(region, sym.all_of(condition, holds), inside, loops)
+        elif op.definition is tp.LOOP:
+            inside = tp.region_facts(op, op.regions[0], facts)
+            yield Loop(op, condition, list(_items(op.regions[0], 1, inside, (*loops, op))))
+        elif op.definition is gm.task and (task := read_task(op)) is not None:
+            axes = () if task.is_product else range(len(task.space))
+            shared = next((axis for axis in axes if task.is_parallel(axis)), None)
+            yield Step(task, condition, facts, loops, shared)
+        elif op.definition not in (gm.view, gm.view_type) and not op.definition.is_terminator:
+            hint = "write the kernel's 'on_core' parts yourself"
+            raise tp.Error(f"cannot tell which core runs this '{op.name}'", op.location, hint)

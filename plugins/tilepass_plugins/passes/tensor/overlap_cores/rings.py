@@ -1,0 +1,98 @@
+"""Scratch in GM: a slot for each trip in flight, and a copy for each vector core that needs one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.task_spaces import Port
+from tilepass_plugins.dialects import gm
+from tilepass_plugins.dialects.tile.rules import BLOCK, round_up
+from tilepass_plugins.passes.tensor.overlap_cores.hazards import Hazards
+from tilepass_plugins.passes.tensor.overlap_cores.pipelines import Pipelines
+from tilepass_plugins.passes.tensor.overlap_cores.program import Item, Step, steps_in
+
+_ROW_GROUP = 8
+"""Two vector cores part rows where the cube parts an accumulator: at half of its fractals."""
+
+
+class Ring(NamedTuple):
+    """A block's share of one parameter: `copies` times `slots` times `size` elements."""
+
+    copies: int
+    slots: int
+    size: sym.Size
+
+    def placed(self, port: Port, block: sym.Symbol, part: sym.Size, trip: sym.Size) -> Port:
+        port = port.map_sizes(lambda size: sym.substitute(size, {block.name: 0}))
+        copy = block * self.copies + (part if self.copies > 1 else 0)
+        slot = copy * self.slots + sym.mod(trip, self.slots)
+        return attrs.evolve(port, skip=sym.norm(port.skip + slot * self.size))
+
+
+def share_length(length: sym.Size, vectors: int) -> sym.Size:
+    """How much of an axis each vector core takes, if there is enough."""
+    return length if vectors == 1 else _ROW_GROUP * sym.ceildiv(length, _ROW_GROUP * vectors)
+
+
+def lay_out(
+    kernel: tp.Function,
+    program: Sequence[Item],
+    hazards: Hazards,
+    pipelines: Pipelines,
+    context: tp.Context,
+) -> Mapping[tp.Value, Ring]:
+    """Resize the kernel's scratch, and what its launches allocate for it."""
+    rewriter, rings, steps = context.rewriter, {}, steps_in(program)
+    slots = {buffer: n for pipeline in pipelines.values() for buffer, n in pipeline.rings.items()}
+    for buffer in hazards.private:
+        (blocks, size), copies = buffer.shape, 1
+        if buffer in hazards.copied:
+            copies, size = hazards.vectors, _one_share(buffer, steps, hazards.vectors) or size
+        rings[buffer] = ring = Ring(copies, slots.get(buffer, 1), size)
+        shape = sym.norm(blocks * copies), sym.norm(ring.slots * size)
+        rewriter.set_type(buffer, tp.BufferType(gm.GM, buffer.dtype, shape))
+    for op in context.module.entry.walk() if rings else ():
+        if op.definition is gm.launch and op["callee"] == kernel.name:
+            _reallocate(op, kernel, rewriter)
+    copied = [at for at, buffer in enumerate(kernel.parameters) if buffer in hazards.copied]
+    rewriter.set_attributes(kernel, private=copied or None, carried=None, produced=None)
+    return rings
+
+
+def _one_share(buffer: tp.Value, steps: Sequence[Step], vectors: int) -> int | None:
+    """The elements that one vector core touches, if they have a bound."""
+    most = 0
+    for step in steps:
+        for port in step.task.ports:
+            if port.buffer is not buffer:
+                continue
+            rows = port.run_along(step.shared_axis)
+            if rows is None or port.dtype is not buffer.dtype or vectors == 1:
+                return None
+            first = sym.substitute(port.skip + port.offset, {"block": 0})
+            counts = [step.facts.upper(count) for count, _ in port.runs]
+            if first != 0 or None in counts:
+                return None
+            for count, (own, stride) in zip(counts, port.runs, strict=True):
+                if count is None or not isinstance(stride, int) or stride < 0:
+                    return None
+                most = max(
+                    most,
+                    stride * (share_length(count, vectors) if (own, stride) == rows else count),
+                )
+    return round_up(most, BLOCK // buffer.dtype.size)
+
+
+def _reallocate(launch: tp.Operation, kernel: tp.Function, rewriter: tp.Rewriter) -> None:
+    sizes = dict(zip(kernel.size_names, launch["sizes"], strict=True))
+    records = list(launch["records"])
+    for at in kernel["private"]:
+        type = kernel.parameters[at].type.map_sizes(lambda size: sym.substitute(size, sizes))
+        rewriter.set_type(launch.operands[at], type)
+        records[at] = ((0, 0), *[type.shape] * 3)
+    rewriter.set_attributes(launch, records=records)

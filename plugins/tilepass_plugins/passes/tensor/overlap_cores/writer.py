@@ -1,0 +1,230 @@
+"""Writes the cube's part of a mixed kernel, and that of the vector cores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.task_spaces import Port, Task
+from tilepass_plugins.dialects import gm, machine, tile
+from tilepass_plugins.dialects.tile.rules import UB
+from tilepass_plugins.passes.tensor.overlap_cores.hazards import Hazards
+from tilepass_plugins.passes.tensor.overlap_cores.panels import Panel, find_panels, has_work
+from tilepass_plugins.passes.tensor.overlap_cores.pipelines import (
+    Channel,
+    Pipeline,
+    Pipelines,
+    trip_of,
+)
+from tilepass_plugins.passes.tensor.overlap_cores.program import Item, Loop, Step, steps_in
+from tilepass_plugins.passes.tensor.overlap_cores.rings import Ring, share_length
+
+_PART = sym.symbol("part")
+
+
+def write_parts(
+    kernel: tp.Function,
+    program: Sequence[Item],
+    hazards: Hazards,
+    pipelines: Pipelines,
+    rings: Mapping[tp.Value, Ring],
+    context: tp.Context,
+) -> None:
+    """Replace the body of `kernel`."""
+    rewriter, old = context.rewriter, [op for op in kernel.body if not op.definition.is_terminator]
+    builder, facts = rewriter.at_end(kernel.body, kernel.location), tp.function_facts(kernel)
+    for pipeline in pipelines.values():
+        for channel in pipeline.channels:
+            for buffer, size in channel.in_ub.items():
+                inbox = tile.allocate(builder, UB, size, pipeline.rings[buffer]).producer
+                assert inbox is not None
+                number = kernel.parameters.index(buffer)
+                rewriter.set_attributes(inbox, inbox=number, channel=channel.first_id)
+    vectors = hazards.vectors
+    for attributes, known in (
+        ({"core": "cube"}, facts),
+        (
+            {"core": "vector", "index": _PART, "count": vectors},
+            facts.within("part", 0, vectors - 1),
+        ),
+    ):
+        part = builder.create(machine.on_core, (), (), attributes, [tp.Block()])
+        is_cube = attributes["core"] == "cube"
+        writer = _Writer(kernel["indices"][0], is_cube, hazards, pipelines, rings, context.target)
+        writer.part(program, _Place(builder.inside(part), known))
+    for op in reversed(old):
+        rewriter.erase(op)
+
+
+class _Place(NamedTuple):
+    builder: tp.Builder
+    facts: sym.Facts
+
+    def when(self, condition: sym.Size) -> _Place:
+        if (condition := self.facts.simplify(condition)) == 1:
+            return self
+        branch = self.builder.branch(condition)
+        return _Place(self.builder.inside(branch), self.facts.assuming(condition))
+
+    def loop(self, op: tp.Operation, extra: int = 0) -> _Place:
+        """A loop like `op`, with `extra` more trips."""
+        bounds = op["start"], op["stop"] + extra * op["step"], op["step"]
+        builder = attrs.evolve(self.builder, location=op.location)
+        loop = builder.loop(op["index"], *bounds)
+        return _Place(builder.inside(loop), self.facts.in_loop(op["index"].name, *bounds))
+
+
+class _Trip(NamedTuple):
+    """Which trip of its loop a step works on."""
+
+    index: Mapping[str, sym.Size]
+    number: sym.Size
+    panels: Mapping[tp.Operation, Panel]
+
+
+@attrs.frozen
+class _Writer:
+    block: sym.Symbol
+    is_cube: bool
+    hazards: Hazards
+    pipelines: Pipelines
+    rings: Mapping[tp.Value, Ring]
+    target: tp.Target
+
+    def part(self, program: Sequence[Item], place: _Place) -> None:
+        """Receivers first free every slot, and senders finally take all back."""
+        slots = [
+            (pipeline.phases[channel.sender].is_cube == self.is_cube, channel, slot)
+            for pipeline in self.pipelines.values()
+            for channel in pipeline.channels
+            for slot in range(pipeline.depths[channel.sender])
+        ]
+        for sends, channel, slot in slots:
+            if not sends:
+                self._signal(place, machine.send_signal, self._loading, channel, slot)
+        self._items(program, place, {})
+        for sends, channel, slot in slots:
+            if sends:
+                self._signal(place, machine.await_signal, self._storing, channel, slot)
+
+    @property
+    def _loading(self) -> str:
+        return self.target.path(gm.GM, tile.L1 if self.is_cube else UB).pipe
+
+    @property
+    def _storing(self) -> str:
+        return self.target.path(tile.L0C if self.is_cube else UB, gm.GM).pipe
+
+    def _signal(
+        self, place: _Place, definition: tp.OpDef, pipe: str, channel: Channel, slot: sym.Size
+    ) -> None:
+        number = channel.first_id
+        marks = {"channel": number} if channel.in_ub and not self.is_cube else {}
+        place.builder.do(definition, pipe=pipe, id=number + slot, **marks)
+
+    def _items(
+        self, items: Sequence[Item], place: _Place, panels: Mapping[tp.Operation, Panel]
+    ) -> None:
+        for item in items:
+            if isinstance(item, Step):
+                self._step(item, place, _Trip({}, 0, panels))
+            elif not isinstance(item, Loop):
+                self._barrier(place.builder)
+            elif item.op in self.pipelines:
+                self._pipeline(item, self.pipelines[item.op], place.when(item.condition))
+            else:
+                steps = [each for each in item.body if isinstance(each, Step)]
+                inside = place.when(item.condition).loop(item.op)
+                self._items(item.body, inside, self._panels(item, [steps]))
+                loop = inside.builder.block.owner
+                if inside.builder.block.first is None and loop is not None:
+                    inside.builder.rewriter.erase(loop)
+
+    def _panels(self, loop: Loop, phases: Sequence[Sequence[Step]]) -> dict[tp.Operation, Panel]:
+        written = {port.buffer for step in steps_in(loop.body) for port in step.task.stores}
+        return find_panels(loop.op, phases, written) if self.is_cube else {}
+
+    def _barrier(self, builder: tp.Builder) -> None:
+        """The cube answers once every vector core has called."""
+        number = self.target.events.cross_core_ids - 1
+        builder.do(machine.pipe_barrier, pipe="ALL")
+        signals = (machine.send_signal, self._storing), (machine.await_signal, "S")
+        for definition, pipe in signals[:: -1 if self.is_cube else 1]:
+            builder.do(definition, pipe=pipe, id=number)
+
+    def _pipeline(self, loop: Loop, pipeline: Pipeline, place: _Place) -> None:
+        op, panels = loop.op, self._panels(loop, [phase.steps for phase in pipeline.phases])
+        own = {at: p for at, p in enumerate(pipeline.phases) if p.is_cube == self.is_cube}
+        # A core whose phases all lag alike has nothing to wait for but signals.
+        least = min(phase.lag for phase in own.values())
+        most = max(phase.lag for phase in own.values()) - least
+        inside, forwards = place.loop(op, most), 1 if op["step"] > 0 else -1
+        for at, phase in own.items():
+            lag = phase.lag - least
+            index = op["index"] - lag * op["step"]
+            has_begun = sym.less_equal(forwards * op["start"], forwards * index) if lag else 1
+            goes_on = sym.less(forwards * index, forwards * op["stop"]) if lag < most else 1
+            here = inside.when(sym.all_of(has_begun, goes_on))
+            trip = _Trip({loop.index: index} if lag else {}, trip_of(op) - lag, panels)
+            self._phase(at, pipeline, here, trip)
+
+    def _phase(self, at: int, pipeline: Pipeline, place: _Place, trip: _Trip) -> None:
+        ends = [
+            (channel, sym.mod(trip.number, pipeline.depths[channel.sender]))
+            for channel in pipeline.channels
+            if at in (channel.sender, channel.receiver)
+        ]
+        for channel, slot in ends:
+            pipe = self._storing if channel.sender == at else self._loading
+            pipe = pipe if channel.is_plain or channel.sender == at else "S"
+            self._signal(place, machine.await_signal, pipe, channel, slot)
+        for step in pipeline.phases[at].steps:
+            self._step(step, place, trip)
+        for channel, slot in ends:
+            pipe = self._storing if channel.sender == at else self._loading
+            self._signal(place, machine.send_signal, pipe, channel, slot)
+
+    def _step(self, step: Step, place: _Place, trip: _Trip) -> None:
+        if step.task.is_product != self.is_cube:
+            return
+        task = step.task.substituted(trip.index) if trip.index else step.task
+        task, runs = (task, has_work(task)) if self.is_cube else self._share(task, step.shared_axis)
+        place = place.when(sym.all_of(sym.substitute(step.condition, trip.index), runs))
+        task = task.with_ports(lambda port: self._placed(port, trip))
+        for port, op in task.emit(place.builder).items():
+            self._mark(port, op, trip, place.builder.rewriter)
+
+    def _share(self, task: Task, axis: int | None) -> tuple[Task, sym.Size]:
+        """This vector core's part, and whether it has one."""
+        vectors = self.hazards.vectors
+        if vectors == 1 or axis is None:
+            return task, sym.equal(_PART, 0)
+        whole, each = task.space[axis], share_length(task.space[axis], vectors)
+        length = (
+            each if sym.same(each * vectors, whole) else sym.minimum(each, whole - _PART * each)
+        )
+        part, from_zero = task.cut(axis, _PART * each, length), task.cut(axis, 0, length)
+        ports = [
+            own if own.buffer in self.hazards.copied else shared
+            for shared, own in zip(part.ports, from_zero.ports, strict=True)
+        ]
+        return attrs.evolve(part, ports=tuple(ports)), sym.less(0, length)
+
+    def _placed(self, port: Port, trip: _Trip) -> Port:
+        ring = self.rings.get(port.buffer)
+        return port if ring is None else ring.placed(port, self.block, _PART, trip.number)
+
+    def _mark(self, port: Port, op: tp.Operation, trip: _Trip, rewriter: tp.Rewriter) -> None:
+        """Tell `tile-matmul` what to keep in L1, and `hand-over` which slot a view is."""
+        if (panel := trip.panels.get(port.op)) is not None:
+            reload = sym.substitute(panel.reload, trip.index)
+            rewriter.set_attributes(op, panel=panel.name, reload=reload)
+        channels = (channel for each in self.pipelines.values() for channel in each.channels)
+        if any(port.buffer in channel.in_ub for channel in channels):
+            view = op.operands[port.writes].producer
+            assert view is not None
+            rewriter.set_attributes(view, slot=sym.mod(trip.number, self.rings[port.buffer].slots))
