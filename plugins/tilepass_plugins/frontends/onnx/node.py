@@ -34,7 +34,7 @@ class Node:
 
     def known(self, setting: Setting, what: str) -> tp.Array:
         if not isinstance(setting, Term):
-            return np.asarray(setting)
+            return np.asarray(setting, object)
         if (array := self.writer.known(setting)) is None:
             hint = "make it an initializer, or compute it from shapes"
             raise tp.Error(f"'{what}' must be known at compile time", hint=hint)
@@ -181,7 +181,8 @@ def reshaped(x: Term, shape: Sequence[sym.Size]) -> Term:
 
 
 def transposed(x: Term, order: Sequence[int]) -> Term:
-    return x if list(order) == list(range(len(x.shape))) else x.apply(tensor.transpose, order=order)
+    order = list(order)
+    return x if order == list(range(len(x.shape))) else x.apply(tensor.transpose, order=order)
 
 
 def along(x: Term, axis: int, rank: int) -> Term:

@@ -97,7 +97,7 @@ class _Box:
         may_be_empty = [count for count in self.extent if not facts.at_most(1, count)]
         for axis, low, high in doubts:
             is_outside = sym.less(high, low)
-            if not may_be_empty and facts.at_most(high + 1, low) and _can_hold(facts):
+            if not may_be_empty and _is_bound_to_be_less(high, low, facts):
                 raise self._out_of_range(op, axis, {})
             fault = sym.all_of(is_outside, *may_be_empty)
             for corner in _corners(op, function, sym.free(fault)):
@@ -120,10 +120,15 @@ class _Box:
         )
 
 
-def _can_hold(facts: sym.Facts) -> bool:
-    """In a loop or branch that never runs, anything can be proved."""
+def _is_bound_to_be_less(a: sym.Size, b: sym.Size, facts: sym.Facts) -> bool:
+    """Whether `a < b`, short of a loop or branch that never runs, where anything can be proved."""
+    if not facts.at_most(a + 1, b):
+        return False
     gaps = [high - low for low, high in facts.ranges.values() if None not in (low, high)]  # type: ignore[operator]
-    return not any(facts.at_most(gap, -1) for gap in (*gaps, *facts.non_negative))
+    if any(facts.at_most(gap, -1) for gap in (*gaps, *facts.non_negative)):
+        return False
+    # A branch's condition may leave a loop inside it empty, in a way that no proof finds.
+    return sym.Facts(facts.ranges).at_most(a + 1, b) or all(facts.at_most(0, gap) for gap in gaps)
 
 
 def _corners(

@@ -6,10 +6,11 @@ import math
 from functools import partial
 
 from tilepass_plugins.dialects import tensor
-from tilepass_plugins.dialects.tensor.terms import Term, exp, log
+from tilepass_plugins.dialects.tensor.terms import Term, exp
 from tilepass_plugins.frontends.onnx.node import Node, along, reshaped, widened
 from tilepass_plugins.frontends.onnx.operators.elementwise import apply
 from tilepass_plugins.frontends.onnx.operators.family import Family, chosen
+from tilepass_plugins.frontends.onnx.operators.reductions import total
 from tilepass_plugins.frontends.onnx.operators.shapes import flatten
 
 FAMILY = Family("Activations")
@@ -83,15 +84,19 @@ def _below_maximum(rows: Term, axis: int) -> Term:
 def _softmax(node: Node, x: Term, axis: int | None = None) -> Term:
     rows, axis = _rows(node, x, axis)
     weights = exp(_below_maximum(rows, axis))
-    return reshaped(weights / weights.apply(tensor.reduce_sum, axes=[axis]), x.shape).cast(x.dtype)
+    return reshaped(weights / total(weights, [axis]), x.shape).cast(x.dtype)
 
 
 @FAMILY.converts("LogSoftmax")
 def _log_softmax(node: Node, x: Term, axis: int | None = None) -> Term:
     rows, axis = _rows(node, x, axis)
     shifted = _below_maximum(rows, axis)
-    total = exp(shifted).apply(tensor.reduce_sum, axes=[axis])
-    return reshaped(shifted - log(total), x.shape).cast(x.dtype)
+    # The maximum's own 1 stays out of the sum, where it would swallow small terms.
+    is_peak = shifted.equals(0)
+    rest = total(is_peak.choose(0, exp(shifted)), [axis]) + (
+        total(is_peak.choose(1, 0), [axis]) - 1
+    )
+    return reshaped(shifted - rest.apply(tensor.log1p), x.shape).cast(x.dtype)
 
 
 @FAMILY.converts("Hardmax")

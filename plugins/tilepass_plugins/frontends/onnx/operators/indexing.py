@@ -130,18 +130,20 @@ def _pad(
     over = node.axes(range(rank) if axes is None else axes, rank)
     borders = node.sizes(pads, "pads", 2 * len(over))
     low: list[sym.Size] = [0] * rank
-    high = low.copy()
+    high, fill = low.copy(), reshaped(x.like(0 if value is None else value), ())
     for axis, before, after in zip(over, borders, borders[len(over) :], strict=False):
-        low[axis], high[axis] = (node.simplify(sym.maximum(n, 0)) for n in (before, after))
-        size = x.shape[axis] + before - low[axis] + after - high[axis]
-        node.require(sym.less_equal(0, size), "'pads' removes more than there is")
-        x = sliced(x, axis, low[axis] - before, size)
-        if source is not None and (added := low[axis] + high[axis]) != 0:
+        whole = x.shape[axis]
+        (length,) = node.natural([whole + before + after], "the padded size")
+        start = node.simplify(sym.minimum(sym.maximum(-before, 0), whole))
+        size = node.simplify(sym.maximum(whole + sym.minimum(after, 0) - start, 0))
+        low[axis] = node.simplify(sym.minimum(sym.maximum(before, 0), length))
+        high[axis] = length - size - low[axis]
+        x = sliced(x, axis, start, size)
+        if source is not None and length != size:
             node.require(sym.less(0, size), "an empty axis has nothing to repeat")
-            x = x.apply(tensor.gather, source(node.iota(size + added, -low[axis]), size), axis=axis)
+            x = x.apply(tensor.gather, source(node.iota(length, -low[axis]), size), axis=axis)
     if source is not None:
         return x
-    fill = reshaped(x.like(0 if value is None else value), ())
     if (number := node.number(fill)) is not None:
         return padded(x, low, high, number)
     shape = list(map(sum, zip(x.shape, low, high, strict=True)))
