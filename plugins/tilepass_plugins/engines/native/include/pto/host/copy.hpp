@@ -64,13 +64,22 @@ template <class T, int W = kBlockBytes / sizeof(T)> struct Strips {
 template <class T> PTO_LOOP void copy(Extent extent, Strips<T> to, Plane<T> from) {
   constexpr int W = Strips<T>::kColumns;
   const int whole = extent.cols / W * W;
-  for (int r = 0; r < extent.rows; ++r) {
-    const T* source = from.row(r);
-    T* block = to.at(r, 0);
-    for (int c = 0; c < whole; c += W, block += to.height * W) __builtin_memcpy(block, source + c, kBlockBytes);
-    if (whole == extent.cols) continue;
-    __builtin_memset(block, 0, kBlockBytes);
-    __builtin_memcpy(block, source + whole, (extent.cols - whole) * sizeof(T));
+  // Strips are often a power of two apart, and so evict each other: write several rows of one before the next.
+  constexpr int kRows = 8;
+  for (int first = 0; first < extent.rows; first += kRows) {
+    const int rows = lesser(kRows, extent.rows - first);
+    for (int c = 0; c < whole; c += W) {
+      T* block = to.at(first, c);
+      const T* source = from.row(first) + c;
+      for (int r = 0; r < rows; ++r, block += W, source += from.pitch) {
+        __builtin_prefetch(source + 2 * kRows * from.pitch, 0, 2);
+        __builtin_memcpy(block, source, kBlockBytes);
+      }
+    }
+  }
+  for (int r = 0; r < extent.rows && whole < extent.cols; ++r) {
+    __builtin_memset(to.at(r, whole), 0, kBlockBytes);
+    __builtin_memcpy(to.at(r, whole), from.row(r) + whole, (extent.cols - whole) * sizeof(T));
   }
 }
 

@@ -7,7 +7,7 @@ namespace pto::host {
 template <class T> using Accumulator = Strips<T, 16>;
 
 // The block of the result that stays in registers. Its rows divide a fractal's 16, so rows need no tail.
-constexpr int kBlockRows = 4;
+constexpr int kBlockRows = 4, kNarrowBlockRows = 8;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int kBlockVectors = 4;
 #else
@@ -33,30 +33,31 @@ template <class C, class T> PTO_LOOP void widen(Extent extent, Plane<C> to, Stri
 template <int Vectors, class C>
 PTO_LOOP void multiply_panel(int rows, int depth, int col, Accumulator<C> to, Addend<C> addend, Plane<C> a, const C* b) {
   constexpr int N = kLanes<C>;
+  constexpr int kRows = Vectors == 1 ? kNarrowBlockRows : kBlockRows;
   using V = Vector<C>;
-  for (int row = 0; row < rows; row += kBlockRows) {
-    V sums[kBlockRows][Vectors] = {};
+  for (int row = 0; row < rows; row += kRows) {
+    V sums[kRows][Vectors] = {};
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) {
       const Plane<C> start = addend.matrix.data ? addend.matrix.strip(row, col + j * N) : Plane<C>{};
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlockRows; ++i) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
         if (start.data) sums[i][j] = read<V>(start.row(i));
         else if (addend.row) sums[i][j] = read<V>(addend.row + col + j * N);
       }
     }
     const C* panel = b;
     for (int k = 0; k < depth; ++k, panel += Vectors * N) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlockRows; ++i) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
         for (int j = 0; j < Vectors; ++j) sums[i][j] += a.row(row + i)[k] * read<V>(panel + j * N);
       }
     }
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlockRows; ++i) write(to.strip(row, col + j * N).row(i), sums[i][j]);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) write(to.strip(row, col + j * N).row(i), sums[i][j]);
     }
   }
 }
@@ -65,7 +66,7 @@ PTO_LOOP void multiply_panel(int rows, int depth, int col, Accumulator<C> to, Ad
 template <class C, class T>
 PTO_LOOP void multiply(Extent extent, int depth, Accumulator<C> to, Addend<C> addend, Strips<T> a, Strips<T> b, C* scratch) {
   constexpr int N = kLanes<C>;
-  const int rows = round_up(extent.rows, kBlockRows);
+  const int rows = round_up(extent.rows, kNarrowBlockRows);
   const Plane<C> left{scratch, round_up(depth, 16)};
   widen({rows, depth}, left, a, 0);
   C* const panel = left.row(rows);
