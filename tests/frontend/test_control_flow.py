@@ -1,5 +1,7 @@
 """Loops, branches and helpers mean what they mean in Python, and stay in the IR."""
 
+from types import FunctionType
+
 import numpy as np
 import pytest
 
@@ -131,6 +133,13 @@ def test_as_in_python(function):
 def test_random_programs(seed):
     sample = random_loops(seed)
     check_translation(sample.kernel(), *sample.arguments)
+
+
+@pytest.mark.parametrize("module", ["select", "numpy.kernels"])
+def test_a_kernel_in_a_module_with_a_librarys_name(module):
+    namespace = {"__name__": module, "__spec__": True, "__file__": __file__, "tp": tp}
+    function = FunctionType(carried_values_swap.__code__, namespace)
+    check_translation(kernel(function, "f32[n, 4]; int"), at=POINTS)
 
 
 def test_loops_branches_and_calls_are_in_the_text():

@@ -278,6 +278,7 @@ class Graph(Trials):
             return None
         pick, at = self.random.choice, self.random.randrange(len(a.dims))
         before, after, count = a.dims[:at], a.dims[at + 1 :], Dim(pick(_EXTENTS[:10]))
+        shape: tuple[Dim, ...]
         if self.random.random() < 0.6:
             function, shape = "take", pick(((count,), (count,), (Dim(2), count)))
             dims = (*before, *shape, *after)

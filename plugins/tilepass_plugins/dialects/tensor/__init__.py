@@ -1,6 +1,9 @@
 """The tensor form: whole, immutable arrays with NumPy's broadcasting and no implicit casts."""
 
-from tilepass_plugins.dialects.tensor.base import DIALECT, broadcast_shapes
+from tilepass_plugins.dialects.tensor.base import (
+    DIALECT as DIALECT,
+    broadcast_shapes as broadcast_shapes,
+)
 from tilepass_plugins.dialects.tensor.elementwise import *
 from tilepass_plugins.dialects.tensor.layout import *
 from tilepass_plugins.dialects.tensor.linalg import *

@@ -152,5 +152,5 @@ def mark_dcache(result: tp.Value, bytes: int, builder: tp.Builder) -> None:
     """Leave the need for a data cache on the operation behind `result`, past any casts."""
     while step := result.made_by(tensor.cast, tensor.bitcast, tensor.broadcast):
         result = step.operands[0]
-    if bytes and result.producer is not None and result.producer.definition.trait(Elementwise):
-        builder.rewriter.set_attributes(result.producer, dcache=bytes)
+    if bytes and (op := result.producer) and op.definition.trait(Elementwise) is not None:
+        builder.rewriter.set_attributes(op, dcache=bytes)

@@ -161,7 +161,7 @@ class Branch:
             )
         result = fresh(trace, tp.Value(type), all(map(is_dense, given)), kind)
         result.storage.defined = sym.select(self.condition, *map(defined, pair))
-        self._joined.append((result, pair))  # type: ignore[arg-type]
+        self._joined.append((result, pair))
         return result
 
     def _join_sizes(self, a: sym.Size, b: sym.Size) -> sym.Size:

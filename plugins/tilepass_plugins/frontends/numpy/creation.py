@@ -157,7 +157,7 @@ def _as_array(trace: Trace, a: Any, dtype: Any = None, *, copy: bool | None = No
 @translates(np.ascontiguousarray)
 def _contiguous(trace: Trace, a: Any, dtype: Any = None) -> Tensor:
     if (a := at_least(1, trace, _as_array(trace, a, dtype))).is_contiguous:
-        return a  # type: ignore[no-any-return]
+        return a
     result = _copy(trace, a)
     if not a.storage.dense or all(step.is_ordered for step in a.steps):
         result.storage.may_be(a.storage)

@@ -100,7 +100,7 @@ def _select(trace: Trace, condlist: Any, choicelist: Any, default: Any = 0) -> A
 
 @translates(np.polyval)
 def _polyval(trace: Trace, p: Any, x: Any) -> Any:
-    total = np.zeros_like(x := array(trace, x))
+    total: Any = np.zeros_like(x := array(trace, x))
     for coefficient in operands.operand(trace, p):
         total = total * x + coefficient
     return total

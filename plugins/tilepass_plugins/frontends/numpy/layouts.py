@@ -35,7 +35,7 @@ def _with_axes(a: Tensor, axes: Sequence[int | None]) -> Tensor:
 
 
 @translates(np.reshape)
-def reshape(trace: Trace, a: Any, shape: Any, order: str = "C") -> Tensor:
+def reshape(trace: Trace, a: Any, shape: Any, order: str = "C") -> Any:
     a = array(trace, a)
     if order != "C":
         raise unsupported(f"order='{order}'")
@@ -59,7 +59,7 @@ def reshape(trace: Trace, a: Any, shape: Any, order: str = "C") -> Tensor:
 
 
 @translates("reshape")
-def _reshape_method(trace: Trace, a: Any, *shape: Any, order: str = "C") -> Tensor:
+def _reshape_method(trace: Trace, a: Any, *shape: Any, order: str = "C") -> Any:
     return reshape(trace, a, shape[0] if len(shape) == 1 else shape, order)
 
 
@@ -69,7 +69,7 @@ def _flatten(trace: Trace, a: Tensor) -> Tensor:
 
 
 @translates(np.ravel, "ravel")
-def _ravel(trace: Trace, a: Any) -> Tensor:
+def _ravel(trace: Trace, a: Any) -> Any:
     if (a := array(trace, a)).is_contiguous:
         return reshape(trace, a, a.size)
     result = _flatten(trace, a)
@@ -141,7 +141,7 @@ def _flip(trace: Trace, m: Any, axis: Any = None) -> Any:
 
 
 @translates(np.broadcast_to)
-def broadcast_to(trace: Trace, a: Any, shape: Any) -> Tensor:
+def broadcast_to(trace: Trace, a: Any, shape: Any) -> Any:
     a, dims = array(trace, a), operands.dims_of(trace, shape)
     if a.ndim > len(dims):
         raise tp.Error(f"cannot broadcast {a} to {tp.shape_text(dims)}")
@@ -151,7 +151,7 @@ def broadcast_to(trace: Trace, a: Any, shape: Any) -> Tensor:
 
 
 @translates(np.lib.stride_tricks.sliding_window_view)
-def _windows(trace: Trace, x: Any, window_shape: Any, axis: Any = None) -> Tensor:
+def _windows(trace: Trace, x: Any, window_shape: Any, axis: Any = None) -> Any:
     x, sizes = array(trace, x), operands.dims_of(trace, window_shape)
     axes, dims = axes_of(axis, x.ndim), list(x.dims)
     if len(axes) != len(sizes):

@@ -19,11 +19,12 @@ import inspect
 import linecache
 import tokenize
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tilepass_plugins.frontends.numpy import syntax
 from tilepass_plugins.frontends.numpy.syntax import RESULT, Names, Straightener
 
+Node = TypeVar("Node", bound=ast.AST)
 RUNTIME = "_tp_runtime"
 _NOTHING: Names = frozenset()
 _OPERATORS = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
@@ -76,7 +77,7 @@ def _lambda(code: CodeType, lines: list[str]) -> ast.stmt:
         and (node.body.lineno, node.body.col_offset) <= min(start for start, _ in spans)
         and (node.body.end_lineno, node.body.end_col_offset) >= max(end for _, end in spans)
     ][-1]
-    definition: Any = ast.parse("def f(): pass").body[0]
+    definition = cast(ast.FunctionDef, ast.parse("def f(): pass").body[0])
     definition.name, definition.args = code.co_name, node.args
     definition.body = [ast.copy_location(ast.Return(node.body), node.body)]
     return ast.copy_location(definition, node)
@@ -122,10 +123,10 @@ def _can_delay(*nodes: ast.expr) -> bool:
     )
 
 
-def _at(new: Any, old: ast.AST) -> Any:
+def _at(new: Node, old: ast.AST) -> Node:
     """`new`, on the first line of `old`: Python reports a call at the last line of its callee."""
-    new.lineno = new.end_lineno = old.lineno  # type: ignore[attr-defined]
-    new.col_offset = new.end_col_offset = 0
+    line = cast(ast.expr, old).lineno
+    vars(new).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
     return new
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -15,7 +16,7 @@ from tilepass import sym
 from tilepass_plugins.dialects import tensor
 
 _LIBRARIES = frozenset(("numpy", "ml_dtypes", "sympy", "tilepass", "tilepass_plugins"))
-_HIDDEN = _LIBRARIES | sys.stdlib_module_names
+_STANDARD = os.path.dirname(os.__file__)
 
 State = tuple[tp.Value, tp.Location | None]
 """A storage's `value` and `stale`."""
@@ -24,8 +25,10 @@ State = tuple[tp.Value, tp.Location | None]
 def is_users(namespace: dict[str, Any]) -> bool:
     """Whether these are the globals of a kernel's own code, not of a library."""
     package = str(namespace.get("__package__") or _module_name(namespace))
+    if (top := package.partition(".")[0]) in sys.stdlib_module_names:  # Or a user's `select.py`.
+        return not (namespace.get("__file__") or _STANDARD).startswith(_STANDARD)
     # The test kit holds kernels, such as those of the conformance suite.
-    return package.partition(".")[0] not in _HIDDEN or package == "tilepass_plugins.testing"
+    return top not in _LIBRARIES or package == "tilepass_plugins.testing"
 
 
 def _module_name(namespace: dict[str, Any]) -> Any:

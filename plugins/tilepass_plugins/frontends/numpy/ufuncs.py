@@ -110,7 +110,8 @@ ON_SIZES: dict[Any, Callable[..., sym.Size]] = {
 @lru_cache(maxsize=4096)
 def _result_type(ufunc: Any, dtype: Any, casting: str, *specs: operands.Spec) -> np.dtype[Any]:
     with np.errstate(all="ignore"):
-        return np.dtype(ufunc(*map(operands.sample, specs), dtype=dtype, casting=casting).dtype)
+        result: tp.Array = ufunc(*map(operands.sample, specs), dtype=dtype, casting=casting)
+    return result.dtype
 
 
 def is_number(x: Any) -> bool:

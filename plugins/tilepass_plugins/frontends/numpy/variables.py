@@ -96,6 +96,7 @@ class Scope:
         self._dicts: list[tuple[dict[Any, Any], set[Any], str]] = []
         self._seen: set[Any] = set()
         self._pending: list[tuple[Any, str]] = []
+        self._globals = [thunk.__globals__ for thunk in thunks]
         for thunk in thunks:
             self._visit(thunk, "")
         own = [place for place in self.before if type(place.holder) is CellType]
@@ -118,7 +119,9 @@ class Scope:
             return
         self._seen.add(id(value))
         if isinstance(value, FunctionType):
-            if is_users(value.__globals__):
+            if any(value.__globals__ is own for own in self._globals) or is_users(
+                value.__globals__
+            ):
                 for key, cell in zip(
                     value.__code__.co_freevars, value.__closure__ or (), strict=True
                 ):

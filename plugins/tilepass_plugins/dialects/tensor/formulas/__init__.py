@@ -69,4 +69,4 @@ def expand(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
         result = _IN_F32[definition](*(operand.cast(tp.DType.f32) for operand in operands))
     else:
         result = _IN_ANY_TYPE[definition](*operands, *(op[key] for key in definition.attributes))
-    return result and result.cast(op.result.dtype).broadcast(op.result.shape).value
+    return result.cast(op.result.dtype).broadcast(op.result.shape).value if result else None

@@ -18,7 +18,7 @@ def _signed(number: sym.Size) -> sym.Size:
 
 
 def _unsigned_shift(bits: Term, count: int) -> Term:
-    return (bits >> count) & (2 ** (32 - count) - 1)
+    return (bits >> count) & ((1 << (32 - count)) - 1)
 
 
 def uniform(builder: tp.Builder, shape: tp.Shape, seed: sym.Size) -> Term:

@@ -63,7 +63,7 @@ def same_operands(op: tp.Operation, _: tp.Builder) -> tp.Value | None:
 @tp.pattern(tensor.neg, tensor.bit_not, tensor.logical_not)
 def undone(op: tp.Operation, _: tp.Builder) -> tp.Value | None:
     inner = op.operands[0].made_by(op.definition)
-    return inner and inner.operands[0]
+    return inner.operands[0] if inner else None
 
 
 @tp.pattern(tensor.absolute, tensor.relu, tensor.sign, *_ROUNDINGS)
@@ -98,7 +98,7 @@ def simple_power(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
 def negated_operand(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     negation = op.operands[1].made_by(tensor.neg)
     opposite = tensor.sub if op.definition is tensor.add else tensor.add
-    return negation and builder(opposite, op.operands[0], negation.operands[0])
+    return builder(opposite, op.operands[0], negation.operands[0]) if negation else None
 
 
 PATTERNS = (

@@ -57,7 +57,7 @@ def bitcast_chain(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     if x.dtype is op.result.dtype:
         return x
     inner = x.made_by(tensor.bitcast)
-    return inner and builder(tensor.bitcast, inner.operands[0], **op.attributes)
+    return builder(tensor.bitcast, inner.operands[0], **op.attributes) if inner else None
 
 
 @tp.pattern(tensor.view_type)

@@ -29,7 +29,7 @@ def _divisor(op: tp.Operation) -> float | None:
 
 
 def _times_inverse(op: tp.Operation, builder: tp.Builder) -> tp.Value:
-    inverse = 1 / tensor.number_of(op.operands[1])
+    inverse: float = 1 / tensor.number_of(op.operands[1])
     return (Term(builder, op.operands[0]) * inverse).broadcast(op.result.shape).value
 
 

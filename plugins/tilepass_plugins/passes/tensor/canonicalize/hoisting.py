@@ -64,7 +64,7 @@ def _worth_moving(invariants: list[tp.Operation]) -> list[tp.Operation]:
     """Views and fills cost nothing where they are used, so they move only with real work."""
     moving: dict[tp.Operation, None] = {}
     for op in reversed(invariants):
-        is_free = op.definition in _FREE or op.definition.trait(Layout) or not op.result.shape
+        is_free = op.definition in _FREE or bool(op.definition.trait(Layout)) or not op.result.shape
         if not is_free or any(user in moving for result in op.results for user in result.users):
             moving[op] = None
     return list(reversed(moving))

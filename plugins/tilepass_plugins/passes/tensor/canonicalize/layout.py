@@ -110,7 +110,7 @@ def shape_chain(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     if tp.same_shape(x.shape, op.result.shape):
         return x
     inner = x.made_by(op.definition)
-    return inner and builder(op.definition, inner.operands[0], shape=op["shape"])
+    return builder(op.definition, inner.operands[0], shape=op["shape"]) if inner else None
 
 
 @tp.pattern(tensor.transpose)
@@ -118,10 +118,9 @@ def transpose_chain(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     (x,), order = op.operands, op["order"]
     if list(order) == sorted(order):
         return x
-    inner = x.made_by(tensor.transpose)
-    return inner and builder(
-        tensor.transpose, inner.operands[0], order=[inner["order"][axis] for axis in order]
-    )
+    if not (inner := x.made_by(tensor.transpose)):
+        return None
+    return builder(tensor.transpose, inner.operands[0], order=[inner["order"][at] for at in order])
 
 
 @tp.pattern(tensor.assemble)

@@ -82,6 +82,6 @@ class _Legalizer:
         if definition in _REDUCTIONS:
             x = Term(builder, op.operands[0])
             return legal_reduction(op, x, self.target, self.ranges, facts)
-        if definition is not tensor.bitcast and definition.trait(Elementwise):
+        if definition is not tensor.bitcast and definition.trait(Elementwise) is not None:
             return self.arithmetic.rewrite(op, builder)
         return None

@@ -1,0 +1,47 @@
+"""The manual's tables follow the code. `python -m tests.operations.test_table` rewrites one."""
+
+import re
+
+import numpy as np
+
+import tilepass as tp
+from tests.environments import ROOT
+from tests.operations.test_accuracy import ERRORS, PLAIN, takes
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.frontends.numpy import ufuncs, values
+
+PAGE = ROOT / "docs" / "operations.md"
+TABLE = re.compile(r"(?<=<!-- operations -->\n).*(?=<!-- /operations -->)", re.DOTALL)
+KINDS = {"floats": tp.DType.f32, "integers": tp.DType.i32, "bool": tp.DType.bool}
+
+
+def error(name):
+    parts = zip(ERRORS.get(name, ()), ("relative", "absolute"), strict=False)
+    return " + ".join(f"{bound:g} {kind}".replace("e-0", "e-") for bound, kind in parts if bound)
+
+
+def tables():
+    lines = ["| Elementwise | Meaning | Takes | Error in f32 |", "|---|---|---|---|"]
+    for each in PLAIN:
+        kinds = ", ".join(kind for kind, dtype in KINDS.items() if takes(each, dtype))
+        lines.append(f"| `{each.name}` | {each.summary} | {kinds} | {error(each.name)} |")
+    lines += ["", "| Other | Attributes | Meaning |", "|---|---|---|"]
+    for each in tensor.DIALECT.operations.values():
+        if each not in PLAIN:
+            lines.append(f"| `{each.name}` | {', '.join(each.attributes)} | {each.summary} |")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def test_the_operation_table_is_current():
+    assert TABLE.search(PAGE.read_text())[0] == tables(), __doc__
+
+
+def test_every_numpy_function_that_compiles_is_listed():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "kernels.md").read_text()))
+    functions = {*values.TRANSLATIONS, *ufuncs._OPERATIONS, *ufuncs._COMPOSITES} - {np.ufunc}
+    names = {getattr(function, "__name__", function) for function in functions}
+    assert {name for name in names if not name.startswith("_")} - words == set()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(TABLE.sub(lambda _: tables(), PAGE.read_text()))
