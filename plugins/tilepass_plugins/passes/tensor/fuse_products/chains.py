@@ -186,7 +186,12 @@ def _is_handed_on(parameter: tp.Value, tasks: Sequence[Task]) -> bool:
     """Whether one store fills it, and all that read it see the same axes."""
     ports = [port for task in tasks for port in task.ports if port.buffer is parameter]
     first, *others = ports
-    return first.writes and all(
-        not port.writes and port.dtype is parameter.dtype and set(port.runs) == set(first.runs)
-        for port in others
+    strides = [stride for _, stride in first.runs]
+    return (
+        first.writes
+        and len(set(strides)) == len(strides)
+        and all(
+            not port.writes and port.dtype is parameter.dtype and set(port.runs) == set(first.runs)
+            for port in others
+        )
     )

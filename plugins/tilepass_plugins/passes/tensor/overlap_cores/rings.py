@@ -11,7 +11,7 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.task_spaces import Port
 from tilepass_plugins.dialects import gm
-from tilepass_plugins.dialects.tile.rules import BLOCK, round_up
+from tilepass_plugins.dialects.tile.rules import BLOCK, UB, round_up
 from tilepass_plugins.passes.tensor.overlap_cores.hazards import Hazards
 from tilepass_plugins.passes.tensor.overlap_cores.pipelines import Pipelines
 from tilepass_plugins.passes.tensor.overlap_cores.program import Item, Step, steps_in
@@ -60,8 +60,26 @@ def lay_out(
         if op.definition is gm.launch and op["callee"] == kernel.name:
             _reallocate(op, kernel, rewriter)
     copied = [at for at, buffer in enumerate(kernel.parameters) if buffer in hazards.copied]
-    rewriter.set_attributes(kernel, private=copied or None, carried=None, produced=None)
+    share = _task_bytes(
+        [buffer for buffer in hazards.private if buffer in hazards.copied],
+        pipelines,
+        context.target,
+    )
+    rewriter.set_attributes(kernel, private=copied or None, task_bytes=share)
     return rings
+
+
+def _task_bytes(copied: Sequence[tp.Value], pipelines: Pipelines, target: tp.Target) -> int | None:
+    """The UB for each vector task, so that those of one pipeline have bytes of their own."""
+    free, tasks = target.memory(UB).usable, 0
+    for pipeline in pipelines.values():
+        tasks = max(tasks, sum(len(phase.steps) for phase in pipeline.phases if not phase.is_cube))
+        slots = (item for channel in pipeline.channels for item in channel.in_ub.items())
+        free -= sum(size * pipeline.rings[buffer] for buffer, size in slots)
+    for buffer in copied:  # `keep-on-chip` moves these into UB, if there is room.
+        size = buffer.shape[1] * buffer.dtype.size
+        free -= size if isinstance(size, int) and size <= free // 3 else 0
+    return free // tasks if tasks else None
 
 
 def _one_share(buffer: tp.Value, steps: Sequence[Step], vectors: int) -> int | None:

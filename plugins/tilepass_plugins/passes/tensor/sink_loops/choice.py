@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
+from tilepass_plugins.analyses.block_plans import most_blocks
 from tilepass_plugins.analyses.bounds import Ranges, upper_bound, with_index
 from tilepass_plugins.analyses.launches import Footprints, iterations_are_independent
-from tilepass_plugins.dialects import gm, tensor
+from tilepass_plugins.analyses.task_spaces import Task, read_task
+from tilepass_plugins.dialects import gm, tensor, tile
 
 _TICKS = 1024
 """In a cycle. Times are whole ticks, so that the host can compare them."""
@@ -68,7 +71,8 @@ class Chooser:
 
     def is_small(self, launch: tp.Operation, facts: sym.Facts) -> bool:
         """Whether one core that is running already would finish it before a launch could."""
-        return not self._obstacle(launch) and facts.at_most(*self._launch(launch, facts, {}))
+        is_plain = not self._obstacle(launch) and core_for([launch], self.module) == "vector"
+        return is_plain and facts.at_most(*self._launch(launch, facts, {}))
 
     def _obstacle(self, loop: tp.Operation) -> str:
         launches = 0
@@ -77,10 +81,12 @@ class Chooser:
                 return f"a kernel cannot hold '{op.name}'"
             if op.definition is gm.launch:
                 launches, kernel = launches + 1, self.module.functions[op["callee"]]
-                if kernel["core"] != "vector":
-                    return f"@{kernel.name} needs the cube"
                 if "indices" in kernel.attributes:
                     return f"@{kernel.name} is spread over the cores already"
+                if kernel["core"] != "vector" and _product_of(kernel) is None:
+                    return f"@{kernel.name} needs the cube for more than a product"
+        if core_for([loop], self.module) == "mixed" and self.target.events.cross_core_ids < 1:
+            return f"the cores of {self.target.name} cannot signal each other"
         if not 0 < launches <= self.most_tasks:
             return f"it has {launches:,} launches, and a kernel holds 1 to {self.most_tasks:,}"
         return ""
@@ -92,7 +98,7 @@ class Chooser:
             if iterations_are_independent(loop, self.footprints, facts):
                 found = (loop,)
                 work = [op for op in loop.regions[0] if op.regions or op.definition is gm.launch]
-                has_enough = facts.at_most(8 * self.target.cores.vector, trips(loop))
+                has_enough = facts.at_most(8 * self._cores(loop), trips(loop))
                 if len(work) == 1 and work[0].definition is tp.LOOP and not has_enough:
                     inner = self._spread(work[0], facts_inside(found, facts))
                     if not any(loop["index"].name in sym.free(trips(each)) for each in inner):
@@ -100,13 +106,16 @@ class Chooser:
             self._spreads[loop] = found
         return self._spreads[loop]
 
+    def _cores(self, loop: tp.Operation) -> int:
+        return blocks_at_once(core_for([loop], self.module), self.target)
+
     def _sunk(self, loop: tp.Operation, facts: sym.Facts, ranges: Ranges) -> sym.Size:
         spread = self._spread(loop, facts)
         count = sym.product(upper_bound(trips(each), ranges, facts) for each in spread or (loop,))
         for outer in spread[:-1]:
             ranges, facts = with_index(ranges, outer), facts_inside((outer,), facts)
         each = self._iteration(spread[-1] if spread else loop, facts, ranges).on_one_core
-        rounds = sym.ceildiv(count, self.target.cores.vector) if spread else count
+        rounds = sym.ceildiv(count, self._cores(loop)) if spread else count
         return sym.norm(self.target.launch_cycles * _TICKS + rounds * each)
 
     def _iteration(self, loop: tp.Operation, facts: sym.Facts, ranges: Ranges) -> _Time:
@@ -124,7 +133,7 @@ class Chooser:
                     upper_bound(trips(op), ranges, facts),
                     self._iteration(op, facts, ranges),
                 )
-                rounds = sym.ceildiv(count, self.target.cores.vector)
+                rounds = sym.ceildiv(count, self._cores(op))
                 rounds = rounds if self._spread(op, facts) else count
                 sunk = self.target.launch_cycles * _TICKS + rounds * each.on_one_core
                 is_sunk = facts.at_most(each.on_one_core, each.from_root)
@@ -135,6 +144,9 @@ class Chooser:
     def _launch(self, launch: tp.Operation, facts: sym.Facts, ranges: Ranges) -> _Time:
         kernel, target = self.module.functions[launch["callee"]], self.target
         sizes = dict(zip(kernel.size_names, launch["sizes"], strict=True))
+        if (product := _product_of(kernel)) is not None:
+            counts = [upper_bound(sym.substitute(n, sizes), ranges, facts) for n in product.space]
+            return self._product(product.factors[0].dtype, counts)
         space = space_of(kernel)
         elements = sym.product(
             upper_bound(sym.substitute(size, sizes), ranges, facts) for size in space
@@ -160,6 +172,35 @@ class Chooser:
             round(start * _TICKS) + round(alone * _TICKS) * elements,
             round((start + target.launch_cycles) * _TICKS) + round(shared * _TICKS) * elements,
         )
+
+    def _product(self, dtype: tp.DType, space: Sequence[sym.Size]) -> _Time:
+        """As if no pipe overlapped another, since the host can only add and compare."""
+        target, (*batch, m, n, k) = self.target, space
+        multiply = tile.product_cycles(target, dtype, 32, 32, 32) / 32**3
+        load = target.path(gm.GM, tile.L1).cycles(1, dtype)
+        store = target.path(tile.L0C, gm.GM).cycles(1, tile.accumulator_of(target, dtype))
+        parts = (multiply, m * n * k), (load, (m + n) * k), (store, m * n)
+        alone = sym.product(batch) * sum(math.ceil(price * _TICKS) * size for price, size in parts)
+        shared = sym.floordiv(alone, target.cores.cube)
+        return _Time(sym.norm(alone), target.launch_cycles * _TICKS + shared)
+
+
+def core_for(ops: Sequence[tp.Operation], module: tp.Module) -> str:
+    """The kind of the kernel that could hold the launches in `ops`."""
+    launches = (inner for op in ops for inner in op.walk() if inner.definition is gm.launch)
+    kinds = {str(module.functions[launch["callee"]]["core"]) for launch in launches}
+    return "mixed" if len(kinds) > 1 else kinds.pop() if kinds else "vector"
+
+
+def blocks_at_once(core: str, target: tp.Target) -> int:
+    if core == "mixed":
+        return most_blocks(target)
+    return target.cores.cube if core == "cube" else target.cores.vector
+
+
+def _product_of(kernel: tp.Function) -> Task | None:
+    tasks = [op for op in kernel.body if op.definition is gm.task and op["core"] == "cube"]
+    return read_task(tasks[0]) if len(tasks) == 1 else None
 
 
 def space_of(kernel: tp.Function) -> tp.Shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import tilepass as tp
 from tilepass import sym
@@ -11,7 +11,7 @@ from tilepass_plugins.analyses.bounds import Ranges, upper_bound, with_index
 from tilepass_plugins.dialects import gm, tile
 from tilepass_plugins.passes.tensor.sink_loops.budget import task_bytes
 from tilepass_plugins.passes.tensor.sink_loops.checks import check_on_host
-from tilepass_plugins.passes.tensor.sink_loops.choice import trips
+from tilepass_plugins.passes.tensor.sink_loops.choice import blocks_at_once, core_for, trips
 from tilepass_plugins.passes.tensor.sink_loops.residents import residents
 from tilepass_plugins.passes.tensor.sink_loops.writer import BLOCK, Writer
 
@@ -25,7 +25,8 @@ def sink(
     context: tp.Context,
 ) -> None:
     """Put at `root` one launch that does all that `ops` do: a loop, and what has joined it."""
-    rewriter, cores = context.rewriter, context.target.cores.vector
+    rewriter, core = context.rewriter, core_for(ops, context.module)
+    cores = blocks_at_once(core, context.target)
     everything = [inner for op in ops for inner in op.walk()]
     blocks = facts.simplify(sym.minimum(sym.product(map(trips, spread)), cores))
     passed = {buffer: buffer for op in everything for buffer in op.operands}
@@ -47,26 +48,24 @@ def sink(
         for buffer, value in passed.items()
     }
     body = tp.Block(parameters.values())
-    writer = Writer(context.module, parameters, set(shares), cores, blocks != 1)
+    writer = Writer(context.module, parameters, set(shares), cores, blocks != 1, core == "mixed")
     if spread:
         writer.spread(spread, facts, sizes, rewriter.at_end(body, root.location))
     else:
         writer.in_order(ops, facts, sizes, rewriter.at_end(body, root.location))
 
     private = [buffer for buffer in passed if buffer in shares]
-    carried, produced = residents(ops, filled, blocks == 1, context.module)
+    is_alone = blocks == 1 and core == "vector"
+    carried, produced = residents(ops, filled, is_alone, context.module)
     carried, produced = ([b for b in each if b not in shares] for each in (carried, produced))
     resident = [sym.norm(shares[buffer] * buffer.dtype.size) for buffer in private]
     resident += [buffer.buffer.bytes for buffer in (*carried, *produced)]
-    bounds = {sizes[n]: (facts.lower(sym.symbol(n)), facts.upper(sym.symbol(n))) for n in names}
     kernel = rewriter.add_function(
         _unused_name(context.module),
         body,
         root.location,
-        core="vector",
-        sizes=list(bounds),
-        ints=[size for size, (low, _) in bounds.items() if low is None or low < 0] or None,
-        limits=_limits(bounds) or None,
+        core=core,
+        **gm.size_attributes(sizes, facts),
         indices=[BLOCK],
         blocks=sym.substitute(blocks, sizes),
         private=[at for at, buffer in enumerate(passed) if buffer in private] or None,
@@ -101,14 +100,6 @@ def _free_names(ops: Sequence[tp.Operation], buffers: Sequence[tp.Value]) -> lis
     sizes += [size for buffer in buffers for size in buffer.shape]
     bound = {op["index"].name for op in ops if op.definition is tp.LOOP}
     return sorted({name for size in sizes for name in sym.free(size)} - bound)
-
-
-def _limits(bounds: Mapping[sym.Symbol, tuple[int | None, int | None]]) -> dict[str, list[int]]:
-    return {
-        size.name: [low] if high is None else [low, max(low, high)]
-        for size, (low, high) in bounds.items()
-        if low is not None and (low != 0 or high is not None)
-    }
 
 
 def _unused_name(module: tp.Module) -> str:

@@ -8,6 +8,7 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
+from tilepass_plugins.analyses.launches import Footprints, iterations_are_independent
 from tilepass_plugins.dialects import gm
 from tilepass_plugins.passes.tensor.sink_loops.choice import facts_inside, trips
 
@@ -24,6 +25,7 @@ class Writer:
     temporaries: set[tp.Value]
     cores: int
     has_blocks: bool
+    is_mixed: bool
 
     def spread(
         self, spread: Sequence[tp.Operation], facts: sym.Facts, sizes: Sizes, builder: tp.Builder
@@ -42,6 +44,8 @@ class Writer:
                 turn = sym.mod(turn, sym.maximum(counts[at], 1)) if at else turn
                 start = sym.substitute(each["start"], sizes)
                 sizes[each["index"].name] = sym.norm(start + turn * each["step"])
+        if self.is_mixed:
+            self._describe(dealt, loop, True, builder.rewriter)
         if not self.temporaries:
             builder.rewriter.set_attributes(dealt, independent=True)
         self.in_order(
@@ -90,8 +94,20 @@ class Writer:
             start, builder.location = sym.norm(start + step), loop.location
         index = sym.symbol(f"i{depth}")
         copy = builder.loop(index, *(sym.substitute(size, sizes) for size in (start, stop, step)))
+        if self.is_mixed:
+            footprints = Footprints(self.module)
+            is_parallel = iterations_are_independent(loop, footprints, facts)
+            self._describe(copy, loop, is_parallel, builder.rewriter)
         inside = facts.in_loop(name, start, stop, step)
         self.in_order(body, inside, {**sizes, name: index}, builder.inside(copy), depth + 1)
+
+    def _describe(
+        self, copy: tp.Operation, loop: tp.Operation, is_parallel: bool, rewriter: tp.Rewriter
+    ) -> None:
+        """Tell `overlap-cores` which scratch each trip has to itself, and if that is all it shares."""
+        own = {op.result for op in loop.walk() if op.definition is gm.alloc}
+        numbers = [at for at, buffer in enumerate(self.parameters) if buffer in own]
+        rewriter.set_attributes(copy, parallel=is_parallel or None, locals=numbers or None)
 
     def _inline(self, launch: tp.Operation, sizes: Sizes, builder: tp.Builder) -> None:
         kernel = self.module.functions[launch["callee"]]
