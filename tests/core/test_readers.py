@@ -109,7 +109,7 @@ def test_type_strings(text):
 def settings_files():
     profile = tp.Plugins().get("targets", "dav_2201").read_text()
     yield "config", "a.toml", CONFIGURATION
-    yield "target", "a.toml", re.sub(r"#.*", "", profile.partition("[sources]")[0])
+    yield "target", "a.toml", re.sub(r"#.*", "", profile)
     yield "target", "a.ini", PLATFORM
 
 

@@ -21,7 +21,8 @@ function probe(page) {
     .filter(shape => shape.getBoundingClientRect().width > 0).length;
   found.textContent = JSON.stringify({
     sections: [...page.querySelectorAll("h2")].map(heading => heading.textContent),
-    shapes: ["#tasks rect", "#tasks path", "#timeline rect", "#memory rect", "#passes pre"].map(drawn),
+    shapes: ["#tasks rect", "#tasks path", "#timeline rect", "#memory rect", "#passes pre"]
+      .map(drawn),
     loaded: page.querySelectorAll("script, link, img, [src]").length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
     text: page.body.innerText,
