@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TypeAlias
 
 import attrs
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
-from onnx.defs import OpSchema
 
 import tilepass as tp
 from tilepass import limits
@@ -29,11 +29,11 @@ NODES = 1 << 20
 """The most nodes in a model, once its functions are expanded."""
 
 
-class _Refused:
-    """In place of what a refused node would give, so that the walk can go on."""
+class _RefusedError(Exception):
+    """Stands for what a refused node would give, and is raised by each node that needs it."""
 
 
-Item: TypeAlias = Term | TensorProto | _Refused | None
+Item: TypeAlias = Term | TensorProto | _RefusedError | None
 """What a name stands for. A stored tensor is read on use, and None is an omitted input."""
 
 
@@ -70,13 +70,11 @@ class Translation:
         writer, proto = self._writer, self._model.proto
         inputs: dict[str, Item] = {v.name: Term(writer.builder, v) for v in writer.entry.parameters}
         outputs = self._graph(proto.graph, _Scope(inputs, opsets(proto.opset_import)))
-        if any(isinstance(output, _Refused) for output in outputs):
-            raise self._refusal()
         writer.builder.location = writer.entry.location
-        terms = [term for term in map(self._term, outputs) if term is not None]
-        if len(terms) < len(outputs):
-            raise tp.Error("an output of the graph has no name or no value")
-        return terms
+        try:
+            return self._results(outputs)
+        except _RefusedError:
+            raise self._refusal() from None
 
     def _refusal(self) -> tp.Error:
         lines = []
@@ -110,9 +108,11 @@ class Translation:
             inner = attrs.evolve(
                 scope, caller=scope.caller or f"in {operator} {own}", depth=scope.depth + 1
             )
-            results: Sequence[Item] = [_Refused()] * len(node.output)
+            results: Sequence[Item] = [_RefusedError()] * len(node.output)
             try:
-                results = self._node(node, inner, f"{operator} ({place})") or results
+                results = self._node(node, inner, f"{operator} ({place})")
+            except _RefusedError:
+                pass
             except UnreadableError as error:
                 raise error.at(builder.location) from None
             except tp.Error as error:
@@ -122,17 +122,12 @@ class Translation:
             scope.values.update(zip(node.output, results, strict=False))
         return [scope[name] for name in outputs]
 
-    def _node(self, node: NodeProto, scope: _Scope, label: str) -> Sequence[Item] | None:
-        """Its results; None if it depends on a refused node."""
+    def _node(self, node: NodeProto, scope: _Scope, label: str) -> Sequence[Item]:
         node = schemas.bound(node, scope.attributes)
         inputs = [scope[name] for name in node.input]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._expand(function, node, inputs, function.attribute_proto, scope)
         schema = schemas.find(node, scope.opsets)
-        if schema.name == "If":
-            return self._branch(node, inputs[0], scope)
-        if any(isinstance(item, _Refused) for item in inputs):
-            return None
         settings = schemas.settings(node)
         if schema.name == "Constant":
             return [schemas.constant(settings)]
@@ -140,26 +135,18 @@ class Translation:
             inputs[0] = self._narrowed(inputs[0])
         terms = [self._term(item) for item in inputs]
         schemas.check_types(schema, terms)
-        if schema.name not in CONVERTERS:
-            body = schemas.function_body(schema, node, terms, scope.opsets[""])
+        if not schemas.has_converter(schema):
+            body = schemas.function_body(schema, node, terms, scope.opsets[schema.domain])
             return self._expand(body, node, terms, schemas.defaults(schema), scope)
-        return self._convert(schema, node, terms, settings, label)
-
-    def _convert(
-        self,
-        schema: OpSchema,
-        proto: NodeProto,
-        terms: list[Term | None],
-        settings: dict[str, Any],
-        label: str,
-    ) -> list[Term]:
         for name, value in settings.items():
             if isinstance(value, TensorProto):
                 settings[name] = self._term(value)
-        node = Node(self._writer, label, schema.since_version, len(proto.output))
-        results = CONVERTERS[schema.name](node, terms, settings)[: node.outputs]
-        if any(proto.output[len(results) :]):
-            raise tp.Error(f"only {len(results)} of its {node.outputs} outputs can be computed")
+            elif isinstance(value, GraphProto):
+                settings[name] = partial(self._subgraph, value, scope)
+        site = Node(self._writer, label, schema.since_version, len(node.output))
+        results = CONVERTERS[schema.name](site, terms, settings)[: site.outputs]
+        if any(node.output[len(results) :]):
+            raise tp.Error(f"only {len(results)} of its {site.outputs} outputs can be computed")
         return [self._writer.settled(result) for result in results]
 
     def _expand(
@@ -180,19 +167,22 @@ class Translation:
         )
         return self._nodes(function.node, inner, list(function.output))
 
-    def _branch(self, node: NodeProto, condition: Item, scope: _Scope) -> list[Item] | None:
-        """The branch that an If takes, which must be known now."""
-        if (term := None if isinstance(condition, _Refused) else self._term(condition)) is None:
-            return None
-        reader = Node(self._writer, "", 0, 0)
-        (taken,) = reader.static(reader.numbers(term, "cond", 1), "the condition")
-        branch = schemas.settings(node).get("then_branch" if taken else "else_branch")
-        if not isinstance(branch, GraphProto):
-            raise tp.Error("it lacks a branch")
-        return self._graph(branch, attrs.evolve(scope, values=ChainMap({}, scope.values)))
+    def _subgraph(self, graph: GraphProto, scope: _Scope, *inputs: Term) -> list[Term]:
+        if len(inputs) != len(graph.input) or not graph.output:
+            raise tp.Error("its subgraph has the wrong number of inputs or outputs")
+        own: dict[str, Item] = {v.name: x for v, x in zip(graph.input, inputs, strict=True)}
+        inner = attrs.evolve(scope, values=ChainMap(own, scope.values))
+        return self._results(self._graph(graph, inner))
+
+    def _results(self, outputs: Sequence[Item]) -> list[Term]:
+        terms = [term for term in map(self._term, outputs) if term is not None]
+        if len(terms) < len(outputs):
+            raise tp.Error("an output of a graph has no name or no value")
+        return terms
 
     def _term(self, item: Item) -> Term | None:
-        assert not isinstance(item, _Refused)
+        if isinstance(item, _RefusedError):
+            raise _RefusedError
         if not isinstance(item, TensorProto):
             return item
         if id(item) not in self._stored:

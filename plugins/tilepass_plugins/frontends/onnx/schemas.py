@@ -17,13 +17,19 @@ from tilepass_plugins.frontends.onnx.operators import CONVERTERS
 
 NEWEST_OPSET = 29
 """A converter is not trusted with an operator that changed after this."""
-STRUCTURAL = ("Constant", "If")
-"""The operators that the walk itself handles."""
 _HINT = "docs/onnx.md lists the operators"
 
 
+def domain_of(node: NodeProto) -> str:
+    return "" if node.domain == "ai.onnx" else node.domain
+
+
+def has_converter(schema: OpSchema) -> bool:
+    return not schema.domain and schema.name in CONVERTERS
+
+
 def operator_name(node: NodeProto) -> str:
-    name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    name = f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
     return quoted(str(name))[1:-1]
 
 
@@ -33,19 +39,19 @@ def is_function(schema: OpSchema) -> bool:
 
 def find(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema:
     """The schema of a node that is valid, and of a kind that can be translated."""
-    version, newest = opsets.get("", 0), onnx.defs.onnx_opset_version()
-    if node.domain not in ("", "ai.onnx") or not str(node.op_type).isidentifier():
+    domain, name, newest = domain_of(node), node.op_type, onnx.defs.onnx_opset_version()
+    if not (isinstance(name, str) and isinstance(domain, str) and onnx.defs.has(name, domain)):
         raise tp.Error("not supported", hint=_HINT)
-    if not 0 < version <= newest:
+    if not 0 < (version := opsets.get(domain, 0)) <= newest:
         hint = f"export the model for an opset from 11 to {min(newest, NEWEST_OPSET)}"
         raise tp.Error(f"the package 'onnx' does not know opset {version}", hint=hint)
-    if not onnx.defs.has(node.op_type, version):
+    if not onnx.defs.has(name, version, domain):
         raise tp.Error(f"opset {version} has no such operator", hint=_HINT)
-    schema = onnx.defs.get_schema(node.op_type, version)
-    if schema.name in CONVERTERS and schema.since_version > NEWEST_OPSET:
+    schema = onnx.defs.get_schema(name, version, domain)
+    if has_converter(schema) and schema.since_version > NEWEST_OPSET:
         hint = f"export the model for opset {NEWEST_OPSET}"
         raise tp.Error(f"its form of opset {schema.since_version} is not supported", hint=hint)
-    if not (schema.name in CONVERTERS or schema.name in STRUCTURAL or is_function(schema)):
+    if not (has_converter(schema) or is_function(schema) or name == "Constant"):
         raise tp.Error("not supported", hint=_HINT)
     _check(node, schema)
     return schema

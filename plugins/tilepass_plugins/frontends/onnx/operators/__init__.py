@@ -2,13 +2,16 @@
 
 from tilepass_plugins.frontends.onnx.operators import (
     activations,
+    control,
     convolution,
     elementwise,
     indexing,
     normalization,
     pooling,
     products,
+    quantization,
     reductions,
+    resizing,
     shapes,
     sources,
 )
@@ -26,6 +29,9 @@ FAMILIES = tuple(
         shapes,
         indexing,
         sources,
+        resizing,
+        quantization,
+        control,
     )
 )
 CONVERTERS = {name: each for family in FAMILIES for name, each in family.converters.items()}
