@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -32,7 +33,10 @@ def estimate(nest: code.Nest, order: axis.Order, target: tp.Target) -> Estimate:
 
     Raises `Error` if an instruction refuses its tiles.
     """
-    meter, blocks, busy = _Meter(target), int(nest.blocks), 1.0
+    # The queues carry a sweep of a few tiles over into the next.
+    is_long = math.prod(map(nest.extent, order.reduced_loops)) > 2
+    meter = _Meter(target, order.reduced_loops[0].name if is_long else None)
+    blocks, busy = int(nest.blocks), 1.0
     for loop in order.kept_loops:
         if loop.kind is axis.Kind.BLOCK_INNER:
             nest.block = 0 if loop.variable in nest.graph.pinned else blocks - 1
@@ -41,38 +45,52 @@ def estimate(nest: code.Nest, order: axis.Order, target: tp.Target) -> Estimate:
     code.emit(nest, order, meter, target)
     for inner, size in nest.values.items():  # The last tile moves less.
         busy *= nest.extent(inner.parents[0]) / (nest.extent(inner.partner) * size)
-    loading, storing = (count * busy / target.gm_rate for count in meter.moved)
-    loads, stores = max(meter.moving[0], loading), max(meter.moving[1], storing)
-    computing = sum(meter.computing.values())
-    serial = loads + computing + stores
-    # Queues overlap all but one tile of everything else with the busiest resource.
     is_queued = any(node.memory.depth > 1 for node in nest.graph.nodes)
     overlap = 1 - 1 / (meter.steps * nest.graph.runs) if is_queued else 0
-    pipe = max(meter.computing, key=meter.computing.__getitem__, default="V")
-    totals = {
-        f"pipe {pipe}": serial - overlap * (loads + stores),
-        "GM": loading + storing + (1 - overlap) * computing,
-        "loads": serial - overlap * (computing + stores),
-        "stores": serial - overlap * (computing + loads),
-    }
-    limit = max(totals, key=totals.__getitem__)
+    phases = [phase.time(busy / target.gm_rate, overlap) for phase in meter.phases]
+    cycles, limit = sum(time for time, _ in phases), max(phases)[1]
     step = target.memory(tile.rules.UB).alignment
     size = sum(slots * tile.rules.round_up(size, step) for slots, size in meter.buffers.values())
-    return Estimate(totals[limit], size, blocks, limit)
+    return Estimate(cycles, size, blocks, limit)
 
 
-class _Meter:
-    """A sink that adds up costs. It goes once through each loop, at a full tile."""
+class _Phase:
+    """The work of one sweep. The next cannot overlap it, and may wait for something else."""
 
-    def __init__(self, target: tp.Target) -> None:
-        self.target = target
-        self.location: tp.Location | None = None
-        self.buffers: dict[str, tuple[int, int]] = {}
+    def __init__(self) -> None:
         self.computing: dict[str, float] = {}
         """Cycles, by pipe."""
         self.moving, self.moved = [0.0, 0.0], [0, 0]
         """Cycles and bytes, from GM and to it."""
-        self.steps = 1
+
+    def time(self, per_byte: float, overlap: float) -> tuple[float, str]:
+        """Its cycles and their cause, if queues hide `overlap` of all but the busiest resource."""
+        loading, storing = (count * per_byte for count in self.moved)
+        loads, stores = max(self.moving[0], loading), max(self.moving[1], storing)
+        computing = sum(self.computing.values())
+        serial = loads + computing + stores
+        pipe = max(self.computing, key=self.computing.__getitem__, default="V")
+        return max(
+            (serial - overlap * (loads + stores), f"pipe {pipe}"),
+            (loading + storing + (1 - overlap) * computing, "GM"),
+            (serial - overlap * (computing + stores), "loads"),
+            (serial - overlap * (computing + loads), "stores"),
+            key=operator.itemgetter(0),
+        )
+
+
+class _Meter:
+    """A sink that adds up costs. It goes once through each loop, at a full tile.
+
+    Each run of the loop named `sweep` is a phase.
+    """
+
+    def __init__(self, target: tp.Target, sweep: str | None) -> None:
+        self.target = target
+        self.location: tp.Location | None = None
+        self.buffers: dict[str, tuple[int, int]] = {}
+        self.phases = [_Phase()]
+        self.steps, self._sweep, self._has_swept = 1, sweep, False
         self._times = self._tiles = 1
 
     def reserve(self, buffer: str, size: int, slots: int = 1) -> None:
@@ -90,18 +108,22 @@ class _Meter:
         shapes = [each.valid for each in operands]
         cycles = self._times * facts.cost(target, types, shapes, attributes)
         pipe = facts.pipe if isinstance(facts.pipe, str) else facts.pipe(target, types)
+        phase = self.phases[-1]
         if pipe in ("V", "S"):
-            self.computing[pipe] = self.computing.get(pipe, 0) + cycles
+            phase.computing[pipe] = phase.computing.get(pipe, 0) + cycles
         else:
             is_store = isinstance(operands[0], code.Box)
-            self.moving[is_store] += cycles
-            self.moved[is_store] += self._times * math.prod(shapes[is_store]) * types[0].dtype.size
+            phase.moving[is_store] += cycles
+            phase.moved[is_store] += self._times * math.prod(shapes[is_store]) * types[0].dtype.size
 
     @contextmanager
     def loop(
         self, name: str, start: sym.Size, stop: sym.Size, is_single: bool
     ) -> Iterator[sym.Size]:
         before = self._times, self._tiles
+        if name == self._sweep:
+            self.phases += [_Phase()] * self._has_swept
+            self._has_swept = True
         self._times *= stop - start
         if name != code.ROW:
             self._tiles *= stop - start

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from itertools import permutations
 from typing import NamedTuple
 
@@ -10,23 +11,48 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.tile_costs import Estimate, estimate
 from tilepass_plugins.dialects import axis, gm, tile
-from tilepass_plugins.dialects.axis import Axis, Kind, code
+from tilepass_plugins.dialects.axis import Axis
+from tilepass_plugins.dialects.axis.code import Tiler
 from tilepass_plugins.dialects.tile.rules import UB
 
 Capacities = dict[Axis, int]
-_TYPICAL = 4096
-"""A size of which nothing is known is costed as this."""
-_WORTH_A_STEP = 0.99
+_TYPICAL_ELEMENTS, _LEAST_TYPICAL = 1 << 23, 64
+_WORTH_A_STEP, _WORTH_A_ROUND, _NEAR_THE_FLOOR = 0.99, 0.97, 1.015
 
 
 class Fit(NamedTuple):
     capacities: Capacities
     estimate: Estimate
 
+    def __str__(self) -> str:
+        shape = " x ".join(map(str, self.capacities.values())) or "1"
+        return f"{shape} in {self.estimate.bytes:,} bytes ({self.estimate})"
 
-def typical_size(graph: axis.Graph, whole: Axis) -> int:
-    least, most = graph.bounds(whole)
-    return max(most, 1) if most is not None else max(4 * least, _TYPICAL)
+
+def typical_sizes(graph: axis.Graph) -> dict[Axis, int]:
+    """The sizes at which a graph is costed. Those with no bound make it a large one together."""
+    roots = {each.root for view in {n.view for n in graph.nodes} for each in view.axes}
+    wholes = [each for each in graph.axes if each in roots and roots.isdisjoint(each.parents)]
+    sizes = {each: max(most, 1) for each in wholes if (most := graph.bounds(each)[1]) is not None}
+    open_ = sorted((each for each in wholes if each not in sizes), key=graph.bounds, reverse=True)
+    for at, each in enumerate(open_):
+        share = (_TYPICAL_ELEMENTS / math.prod(sizes.values())) ** (1 / (len(open_) - at))
+        least = max(int(share), 4 * graph.bounds(each)[0] - 4, _LEAST_TYPICAL)
+        sizes[each] = 1 << (least - 1).bit_length()
+    return sizes
+
+
+def least_cycles(graph: axis.Graph, target: tp.Target, sizes: Mapping[Axis, int]) -> float:
+    """What no schedule can beat: the time to move each tensor once."""
+    moved = [0, 0]
+    for node in graph.nodes:
+        if node.is_load or node.is_store or node.table:
+            counts = [size for each, size in sizes.items() if node.view.varies(each)]
+            moved[node.is_store] += node.dtype.size * math.prod(counts)
+    cores = target.cores.vector if graph.is_spread else 1
+    paths = target.path(gm.GM, UB), target.path(UB, gm.GM)
+    alone = max(size / path.rate / cores for size, path in zip(moved, paths, strict=True))
+    return max(alone, sum(moved) / target.gm_rate)
 
 
 def rooms(graph: axis.Graph, context: tp.Context) -> list[int]:
@@ -56,11 +82,24 @@ def _tenants(kernel: tp.Function) -> tuple[int, int]:
 class Sizer:
     """Finds capacities that fit in `room` bytes, and then better ones nearby."""
 
-    def __init__(self, graph: axis.Graph, target: tp.Target, room: int) -> None:
+    def __init__(
+        self,
+        graph: axis.Graph,
+        target: tp.Target,
+        room: int,
+        sizes: Mapping[Axis, int] | None = None,
+        order: axis.Order | None = None,
+    ) -> None:
         self.graph, self.target, self.room = graph, target, room
-        self.order = axis.Order(graph)
-        self.cores = target.cores.vector if graph.is_spread else 1
-        self.sizes = {each: typical_size(graph, each) for each in graph.axes if each.root is each}
+        self.order = order or axis.Order(graph)
+        self.wholes = sizes or typical_sizes(graph)
+        self.sizes = dict(self.wholes)
+        for each in graph.axes:
+            if each.root is each and each not in self.sizes:
+                self.sizes[each] = math.prod([self.sizes.get(older, 1) for older in each.parents])
+        self.has_cut_depth = False
+        self._enough = _NEAR_THE_FLOOR * least_cycles(graph, target, self.wholes)
+        self._tiler = Tiler(graph, target)
         self.free = [
             each
             for each in graph.vectorized or ()
@@ -68,12 +107,7 @@ class Sizer:
         ]
         self.problem = tp.Error("")
         """Why the latest capacities were of no use."""
-        self._late, self._shared = code.late_tiles(graph), code.shared_tiles(graph)
         self._known: dict[tuple[int, ...], Estimate | None] = {}
-        self._granules: dict[Axis, int] = {}
-        for node in graph.nodes:
-            if node.vectorized and node.view.varies(last := node.vectorized[-1]):
-                self._granules[last] = max(self._granules.get(last, 1), node.align)
 
     def first(self) -> Fit | None:
         """The graph's own capacities, made smaller until they fit; single buffers if they must."""
@@ -83,72 +117,37 @@ class Sizer:
                 return None
             for node in self.graph.nodes:
                 node.memory = node.memory._replace(depth=min(node.memory.depth, deepest - 1))
-            self._known.clear()
+            self.order, self._known, self.has_cut_depth = axis.Order(self.graph), {}, True
         return found
 
+    def is_near_the_floor(self, fit: Fit) -> bool:
+        """Whether GM's rate leaves nothing to gain."""
+        return fit.estimate.cycles <= self._enough and fit.estimate.blocks == self._tiler.cores
+
     def improved(self, best: Fit) -> Fit:
-        """The best that repeated halving, doubling and evening out can reach from `best`."""
-        while True:
+        """The best that filling UB, halving and trading one axis for another reach from `best`."""
+        while not self.is_near_the_floor(best):
             tried = [
                 Fit(capacities, cost)
                 for capacities in self._neighbours(best)
                 if (cost := self.cost(capacities)) and cost.bytes <= self.room
             ]
             found = min(tried, key=lambda fit: fit.estimate.cycles, default=best)
-            uses_more_cores = found.estimate.blocks > best.estimate.blocks
-            if found.estimate.cycles >= best.estimate.cycles * (uses_more_cores or _WORTH_A_STEP):
-                return best
-            best = found
+            gain = (found.estimate.cycles + 1) / (best.estimate.cycles + 1)
+            if gain < (found.estimate.blocks > best.estimate.blocks or _WORTH_A_STEP):
+                best = found
+            if gain > _WORTH_A_ROUND:
+                break
+        return best
 
     def cost(self, capacities: Capacities) -> Estimate | None:
         if (key := tuple(capacities.values())) not in self._known:
             try:
-                nest = self.nest(capacities, self.sizes)
+                nest = self._tiler.nest(capacities, self.sizes)
                 self._known[key] = estimate(nest, self.order, self.target)
             except tp.Error as error:
                 self._known[key], self.problem = None, error
         return self._known[key]
-
-    def nest(
-        self,
-        capacities: Capacities,
-        sizes: Mapping[Axis, int] | None = None,
-        name: Callable[[str, sym.Size], sym.Size] = lambda variable, size: size,
-    ) -> code.Nest:
-        """The loops at these capacities. `name` may turn what the host computes into a variable."""
-        values: dict[Axis, sym.Size] = {
-            each: self.graph.pinned.get(each.variable) or capacities.get(each, 1)
-            for each in self.graph.axes
-            if each.kind is Kind.TILE_INNER
-        }
-        nest = code.Nest(self.graph, values, capacities, sizes)
-        for inner in self._late:
-            values[inner] = name(inner.variable, self._even(nest, inner, capacities[inner]))
-        first = self.graph.schedule[0] if self.graph.schedule else None
-        if first is not None and first.kind is Kind.BLOCK_OUTER and self.graph.is_spread:
-            count, share = nest.extent(first.parents[0]), first.partner.variable
-            if share in self.graph.pinned:
-                nest.blocks = sym.ceildiv(count, self.graph.pinned[share])
-            else:
-                nest.blocks = sym.minimum(count, self.cores)
-        return nest
-
-    def _even(self, nest: code.Nest, inner: Axis, most: int) -> sym.Size:
-        """A size up to `most` that makes the tiles equal, and as many for each core."""
-        whole = nest.extent(inner.parents[0])
-        parts = sym.ceildiv(whole, most)
-        if inner in self._shared:
-            shared = self.graph.schedule[0].parents[0]
-            beside = [nest.extent(each) for each in shared.parents if each is not inner.partner]
-            others = sym.maximum(sym.product(beside), 1) if shared.kind is Kind.MERGED else 1
-            parts = sym.floordiv(sym.align_up(parts * others, self.cores), others)
-        size = sym.ceildiv(whole, sym.maximum(parts, 1))
-        return sym.minimum(sym.align_up(sym.maximum(size, 1), self._granule(inner, most)), most)
-
-    def _granule(self, inner: Axis, size: int) -> int:
-        """Rows are whole blocks, and long ones whole repeats."""
-        granule = self._granules.get(inner, 1)
-        return max(granule, 64) if granule > 1 and size >= 256 else granule
 
     def _start(self) -> Capacities:
         capacities = {}
@@ -170,8 +169,8 @@ class Sizer:
                     f"the smallest tiles need {cost.bytes:,} bytes of UB, and {self.room:,} are free",
                     "pin smaller tiles, or vectorize fewer axes",
                 )
-            steps = {each: capacities[each] / self._granule(each, 256) for each in self.free}
-            loose = [each for each in self.free if capacities[each] > self._granule(each, 0)]
+            steps = {each: capacities[each] / self._tiler.granule(each, 256) for each in self.free}
+            loose = [each for each in self.free if capacities[each] > self._tiler.granule(each, 0)]
             if not loose:
                 return None
             longest = max(loose, key=steps.__getitem__)
@@ -181,14 +180,16 @@ class Sizer:
         return Fit(capacities, cost)
 
     def _scaled(self, inner: Axis, size: int, scale: float) -> int:
-        granule = self._granule(inner, size := int(size * scale))
+        granule = self._tiler.granule(inner, size := int(size * scale))
         assert inner.root is not None
         return min(max(size // granule, 1) * granule, self.sizes[inner.root])
 
     def _neighbours(self, fit: Fit) -> Iterator[Capacities]:
-        growth = min(2, self.room / fit.estimate.bytes) if fit.estimate.bytes else 2
-        moves: list[dict[Axis, float]] = [{}, *({each: 0.5} for each in self.free)]
-        moves += [{each: growth} for each in self.free if growth > 1.2]
+        growth = min(4, self.room / max(fit.estimate.bytes, 1))
+        moves: list[dict[Axis, float]] = [{each: growth} for each in self.free if growth > 1.1]
+        if not self._tiler.late:  # The host shrinks those tiles itself.
+            moves += [{}, *({each: 0.5} for each in self.free)]
+            moves += [{each: 2} for each in self.free if growth > 1.9]
         moves += [{more: 2, less: 0.5} for more, less in permutations(self.free, 2)]
         for move in moves:
             capacities = fit.capacities | {
@@ -202,7 +203,7 @@ class Sizer:
     def _evened(self, capacities: Capacities) -> Capacities:
         capacities = dict(capacities)
         for inner in self.free:
-            if inner not in self._late and type(inner.parents[0].size) is int:
-                nest = self.nest(capacities, self.sizes)
-                capacities[inner] = int(self._even(nest, inner, capacities[inner]))
+            if inner not in self._tiler.late and type(inner.parents[0].size) is int:
+                nest = self._tiler.nest(capacities, self.sizes)
+                capacities[inner] = int(self._tiler.even(nest, inner, capacities[inner]))
         return capacities

@@ -8,17 +8,20 @@ from tilepass_plugins.dialects.axis.graph import Graph, position_of
 from tilepass_plugins.dialects.axis.model import Memory, Node
 from tilepass_plugins.dialects.axis.order import Order
 
+DEPTH = 2
+"""The usual depth of a queue: double buffering."""
 _QUEUES_BEFORE_SHARING = 4
 """Of each direction. Every queue takes event ids, of which there are few."""
 
 
-def assign_memory(graph: Graph, depth: int = 2, order: Order | None = None) -> None:
+def assign_memory(graph: Graph, depth: int = DEPTH, order: Order | None = None) -> None:
     """Queue what is loaded or stored, `depth` tiles deep, and fit the rest in around it.
 
     A result that stays on chip borrows an idle slot of a queue, or else shares a buffer.
     """
     order = order or Order(graph)
-    busy, lives = _given(graph, order), order.lives
+    graph.is_settled &= depth == DEPTH
+    busy, lives = given_memory(graph, order), order.lives
     stored = {node.operands[0] for node in graph.nodes if node.is_store}
     queues, buffers, reuses = (
         count(1 + max([getattr(node.memory, field) for node in graph.nodes], default=-1))
@@ -63,8 +66,8 @@ def assign_memory(graph: Graph, depth: int = 2, order: Order | None = None) -> N
             node.memory = node.memory._replace(reuse=next(reuses))
 
 
-def _given(graph: Graph, order: Order) -> dict[tuple[int, int], int]:
-    """When the queues and buffers that are assigned already are in use."""
+def given_memory(graph: Graph, order: Order) -> dict[tuple[int, int], int]:
+    """When the queues and buffers that are assigned already are in use. Refuses a clash."""
     busy: dict[tuple[int, int], int] = {}
     holders: dict[tuple[int, int], list[Node]] = {}
     for node in graph.nodes:

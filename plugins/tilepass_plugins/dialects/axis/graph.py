@@ -29,7 +29,10 @@ class Graph:
     """Split variables whose values are given."""
     capacities: dict[str, int] = attrs.field(factory=dict)
     """The most elements of each tile's axis, by name."""
+    is_settled: bool = False
+    """Whether a search ended at `capacities`, and nothing has changed since."""
     _facts: sym.Facts | None = None
+    _bounds: dict[Axis, tuple[int, int | None]] = attrs.field(factory=dict)
 
     def __getitem__(self, name: str) -> Axis:
         for axis in self.axes:
@@ -97,12 +100,14 @@ class Graph:
         """The least and the greatest size of an unsplit axis. A graph never runs empty."""
         if isinstance(size := axis.size, int):
             return size, size
-        return max(self.facts.lower(size) or 1, 1), self.facts.upper(size)
+        if axis not in self._bounds:
+            self._bounds[axis] = max(self.facts.lower(size) or 1, 1), self.facts.upper(size)
+        return self._bounds[axis]
 
     def assuming(self, condition: sym.Size) -> Graph:
         """A copy for the sizes at which `condition` holds."""
         copy = self.copy()
-        copy._facts = self.facts.assuming(condition)
+        copy._facts, copy._bounds = self.facts.assuming(condition), {}
         return copy
 
     # New axes. These change no node.
@@ -219,6 +224,11 @@ class Graph:
 
     def vectorize(self, axes: Sequence[Axis]) -> None:
         """Hold `axes`, the end of the schedule, on chip. This completes the schedule."""
+        self.check_vectorized(axes)
+        self.vectorized = tuple(axes)
+
+    def check_vectorized(self, axes: Sequence[Axis]) -> None:
+        """Refuse a schedule that could not be lowered with `axes` on chip."""
         loops = self.schedule[: len(self.schedule) - len(axes)]
         if self.schedule[len(loops) :] != list(axes):
             raise self.refusal(
@@ -231,7 +241,6 @@ class Graph:
             for view in filter(None, (node.view, node.table)):
                 self._check_view(node, view, axes)
         self._check_loops(loops)
-        self.vectorized = tuple(axes)
 
     def _check_view(self, node: Node, view: View, vectorized: Sequence[Axis]) -> None:
         for axis in vectorized:
@@ -274,13 +283,13 @@ class Graph:
                 if node.view.varies(inner):
                     raise self.refusal(f"{node} varies with {inner}, which is inside {axis}")
         for node in nodes:
-            node.loop_axis = axis
+            node.loop_axis, self.is_settled = axis, False
 
     def pin(self, inner: Axis, size: int) -> None:
         """Fix the size of an inner half, which is otherwise chosen by cost."""
         if not inner.is_inner or size < 1:
             raise self.refusal(f"only an inner half can be pinned, to 1 or more: {inner} = {size}")
-        self.pinned[inner.variable] = size
+        self.pinned[inner.variable], self.is_settled = size, False
 
     # Layouts and memory. What is left unset is chosen automatically.
 
@@ -294,7 +303,7 @@ class Graph:
             raise self.refusal(f"the rows of {node} start on blocks: use a multiple of {block}")
         if multiple > 1 and not has_rows and not node.is_load:
             raise self.refusal(f"{node} has one element in each row, so it is kept compact")
-        node.vectorized, node.align = self.vectorized, multiple
+        node.vectorized, node.align, self.is_settled = self.vectorized, multiple, False
 
     def assign_queue(self, node: Node, queue: int, reuse: int, depth: int = 2) -> None:
         """Keep the node's result in a queue of `depth` tiles, so that pipes can overlap."""
@@ -304,13 +313,13 @@ class Graph:
         for other in self.nodes:
             if other.memory.queue == queue and other is not node and other.memory.depth != depth:
                 raise self.refusal(f"queue {queue} has depth {other.memory.depth} for {other}")
-        node.memory = Memory(position, queue, reuse, depth)
+        node.memory, self.is_settled = Memory(position, queue, reuse, depth), False
 
     def assign_buffer(self, node: Node, buffer: int) -> None:
         """Keep the node's result in a plain buffer."""
         if buffer < 0:
             raise self.refusal("ids start at 0")
-        node.memory = Memory(self._position(node), buffer=buffer)
+        node.memory, self.is_settled = Memory(self._position(node), buffer=buffer), False
 
     def add_temporary(self, node: Node, size: int, id: int, loop: Axis | None = None) -> None:
         """Give the node `size` bytes of scratch, for one call or for all of `loop`."""
@@ -321,6 +330,7 @@ class Graph:
                 if held.id == id and (other is node or loop is not None or held.lifetime >= 0):
                     raise self.refusal(f"{other} still needs temporary {id} while {node} runs")
         node.temporaries += (Temporary(size, id, -1 if loop is None else loop.id),)
+        self.is_settled = False
 
     def _position(self, node: Node) -> str:
         if node.is_store or node.is_scalar:

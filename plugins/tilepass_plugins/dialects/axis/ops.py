@@ -13,24 +13,10 @@ def _split_variables(op: tp.Operation) -> list[str]:
 
 
 def _verify_graph(op: tp.Operation) -> None:
-    names: list[str] = []
+    # The checks read a graph, which needs the operations defined here.
+    from tilepass_plugins.dialects.axis.verification import verify
 
-    def expect(listed: tuple[str, ...]) -> None:
-        for name in listed:
-            if name not in names:
-                raise tp.unknown("axis", name, names)
-
-    for axis in op["axes"]:
-        expect(axis.get("parents", ()))
-        if ("size" in axis) == ("parents" in axis):
-            raise tp.Error(f"the axis '{axis['name']}' needs either a size or parents")
-        names.append(axis["name"])
-    expect(op["schedule"] + op.get("vectorized", ()))
-    for node in op.regions[0]:
-        for view in filter(None, (node.get("view"), node.get("table"))):
-            expect(view["axes"])
-            if not len(view["axes"]) == len(view["repeats"]) == len(view["strides"]):
-                raise tp.Error("a view needs a repeat and a stride for each axis", node.location)
+    verify(op)
 
 
 graph_op = DIALECT.define(
@@ -45,6 +31,7 @@ graph_op = DIALECT.define(
         "size_vars": "symbol[]?",
         "pinned": "dict?",
         "capacities": "dict?",
+        "settled": "bool?",
         "tiling": "dict?",
         "blocks": "size?",
     },

@@ -39,7 +39,7 @@ class Order:
         self.swept: set[Node] = set()
         """What varies with the reduced loops."""
         for node in graph.nodes:
-            is_swept = any([node.view.varies(axis) for axis in self.reduced_loops])
+            is_swept = any(map(node.view.varies, self.reduced_loops))
             ends_sweep = bool(self.reduced_loops) and node.is_reduction
             links[node] = max([links[o] for o in node.operands], default=0) + ends_sweep
             self.depths[node] = (

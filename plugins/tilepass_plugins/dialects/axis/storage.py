@@ -80,6 +80,7 @@ def read(kernel: tp.Function, op: tp.Operation) -> Graph:
         named(op.get("vectorized")),
         dict(op.get("pinned", {})),
         dict(op.get("capacities", {})),
+        op.get("settled", False),
     )
 
 
@@ -97,6 +98,7 @@ def write(graph: Graph, rewriter: tp.Rewriter) -> None:
         vectorized=_names(graph.vectorized),
         pinned=graph.pinned or None,
         capacities=graph.capacities or None,
+        settled=graph.is_settled or None,
     )
     for node in graph.nodes:
         _connect(node, rewriter)

@@ -10,6 +10,7 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.tile_sizes import Fit, Sizer, rooms
 from tilepass_plugins.dialects import axis
+from tilepass_plugins.dialects.axis import code
 
 
 @attrs.frozen
@@ -19,6 +20,7 @@ class ChooseTiling(tp.Pass):
         axis.graph (vectorized=["z0t", "z1"])   ->   axis.graph (..., capacities={z0t=8, z1=1024},
                                                          tiling={z0t_size=8}, blocks=48)
 
+    Sizes on which `schedule` settled are kept, unless a pin or a queue has changed since.
     Queues become shallower only if not even the smallest tiles fit otherwise.
     """
 
@@ -34,9 +36,8 @@ class ChooseTiling(tp.Pass):
     """About how many elements to put in a tile, in place of searching."""
 
     def __attrs_post_init__(self) -> None:
-        if (
-            min(*self.sizes.values(), 1, 1 if self.tile_elements is None else self.tile_elements)
-            < 1
+        if any(
+            size is not None and size < 1 for size in (*self.sizes.values(), self.tile_elements)
         ):
             raise tp.Error("a tile size must be 1 or more")
 
@@ -47,29 +48,14 @@ class ChooseTiling(tp.Pass):
             raise tp.unknown("split variable", strays[0], variables)
         for graph, choices in graphs:
             self._pin(graph)
-            sizer, fit = _search(graph, context.target, choices)
-            graph.nodes = sizer.graph.nodes
-            graph.capacities = {each.name: size for each, size in fit.capacities.items()}
-            axis.write(graph, context.rewriter)
-            tiling: dict[str, sym.Size] = {}
-
-            def name(
-                variable: str, size: sym.Size, tiling: dict[str, sym.Size] = tiling
-            ) -> sym.Size:
-                tiling[variable] = size
-                return sym.symbol(variable)
-
-            nest = sizer.nest(fit.capacities, name=name)
-            fixed = {
-                each.variable: n for each, n in nest.values.items() if each.variable not in tiling
-            }
-            context.rewriter.set_attributes(graph.op, tiling=fixed | tiling, blocks=nest.blocks)
-            shape = " x ".join(map(str, fit.capacities.values())) or "1"
-            at = " at typical sizes" * bool(graph.op["size_vars"])
-            context.remark(
-                f"tiles of {shape} in {fit.estimate.bytes:,} bytes of UB: {fit.estimate}{at}",
-                graph.op.location,
-            )
+            if not graph.is_settled:
+                sizer, fit = _search(graph, context.target, choices)
+                graph.nodes, graph.is_settled = sizer.graph.nodes, True
+                graph.capacities = {each.name: size for each, size in fit.capacities.items()}
+                axis.write(graph, context.rewriter)
+                at = " at typical sizes" * bool(graph.op["size_vars"])
+                context.remark(f"tiles of {fit}{at}", graph.op.location)
+            _write_tiling(graph, context)
 
     def _pin(self, graph: axis.Graph) -> None:
         inners = [each for each in graph.axes if each.is_inner]
@@ -97,3 +83,16 @@ def _search(graph: axis.Graph, target: tp.Target, choices: list[int]) -> tuple[S
         if fit := sizer.first():
             return sizer, sizer.improved(fit)
     raise sizer.problem.at(graph.op.location)
+
+
+def _write_tiling(graph: axis.Graph, context: tp.Context) -> None:
+    late: dict[str, sym.Size] = {}
+
+    def name(variable: str, size: sym.Size) -> sym.Size:
+        late[variable] = size
+        return sym.symbol(variable)
+
+    capacities = {each: graph.capacities[each.name] for each in graph.vectorized or ()}
+    nest = code.Tiler(graph, context.target).nest(capacities, name=name)
+    fixed = {each.variable: n for each, n in nest.values.items() if each.variable not in late}
+    context.rewriter.set_attributes(graph.op, tiling=fixed | late, blocks=nest.blocks)

@@ -4,9 +4,10 @@ Tile sizes are thus chosen by the very instructions, and the very bytes, that th
 """
 
 from tilepass_plugins.dialects.axis.code.emitter import ROW, Box, Sink
-from tilepass_plugins.dialects.axis.code.nest import Nest, late_tiles, shared_tiles
+from tilepass_plugins.dialects.axis.code.nest import Nest
 from tilepass_plugins.dialects.axis.code.program import emit
 from tilepass_plugins.dialects.axis.code.reductions import combiner, identity
+from tilepass_plugins.dialects.axis.code.tiler import Tiler
 from tilepass_plugins.dialects.axis.code.tiles import Tile
 
 __all__ = [
@@ -15,9 +16,8 @@ __all__ = [
     "Nest",
     "Sink",
     "Tile",
+    "Tiler",
     "combiner",
     "emit",
     "identity",
-    "late_tiles",
-    "shared_tiles",
 ]

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 
 import tilepass as tp
+from tilepass import sym
 from tilepass_plugins.dialects import tensor, tile
 from tilepass_plugins.dialects.axis.code.copies import Line, Source, copy_tile, slabs, whole_tile
 from tilepass_plugins.dialects.axis.code.emitter import Emitter
 from tilepass_plugins.dialects.axis.code.tiles import Chunk, Scalar, Tile
-from tilepass_plugins.dialects.tile.rules import BLOCK
+from tilepass_plugins.dialects.tile.rules import BLOCK, round_up
 from tilepass_plugins.dialects.traits import Elementwise
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -31,7 +32,38 @@ def elementwise(
         is_short = whole.shape[1] * whole.dtype.size % emitter.target.vector_bytes
         if slab.is_packed and whole.shape[0] > 1 and (is_short or definition is tensor.choose):
             whole, parts = whole.as_row(), [p.as_row() if isinstance(p, Tile) else p for p in parts]
-        apply(emitter, definition, attributes, whole, parts)
+        columns = (domain or result).columns
+        is_fixed = columns is not None and columns.is_full
+        if not (is_fixed and (half := _faster_half(emitter, definition, whole, parts))):
+            return apply(emitter, definition, attributes, whole, parts)
+        for start, stop in (0, half), (half, whole.valid[1]):
+            strips = [_strip(p, start, stop) if isinstance(p, Tile) else p for p in parts]
+            apply(emitter, definition, attributes, _strip(whole, start, stop), strips)
+
+
+def _faster_half(
+    emitter: Emitter, definition: tp.OpDef, result: Tile, sources: Sequence[Source]
+) -> int:
+    """The width of two calls that beat one, or 0. A wide tile meets a column row by row."""
+    if [source.tile.is_column for source in sources if isinstance(source, Line)] != [True]:
+        return 0
+    rows, columns = result.shape[0], result.valid[1]
+    lanes = emitter.target.vector_bytes // result.dtype.size
+    if not isinstance(columns, int) or not 1 < rows < columns // lanes:
+        return 0
+    trait, half = definition.trait(Elementwise), round_up(columns // 2, lanes)
+    instruction = trait and emitter.instruction(f"rowexpand{trait.instruction}", result.dtype)
+    if instruction is None:
+        return 0
+    whole, part = (
+        emitter.cost(instruction, result._replace(valid=(rows, width))) for width in (columns, half)
+    )
+    return half if 2 * part < whole else 0
+
+
+def _strip(whole: Tile, start: int, stop: sym.Size) -> Tile:
+    place = whole.place.after(start * whole.dtype.size)
+    return whole._replace(place=place, valid=(whole.valid[0], stop - start))
 
 
 def apply(

@@ -101,7 +101,13 @@ class Nest:
         parent = axis.parents[0]
         if parent.root is parent and type(parent.size) is int and axis not in self._late:
             return parent.size % capacity or capacity
+        if parent.root is parent and axis not in self._late and self._is_first(axis):
+            return min(self.graph.bounds(parent)[0], capacity)
         return 1
+
+    def _is_first(self, inner: Axis) -> bool:
+        """Whether no loop is open that steps through the tiles of `inner`."""
+        return all(loop.originals.isdisjoint(inner.originals) for loop in self._indices)
 
 
 def late_tiles(graph: Graph) -> list[Axis]:

@@ -118,9 +118,8 @@ def _reduce_columns(
     halves = _halves(columns.capacity, unit) if pair else []
     if last and pair and halves:
         full = whole._replace(valid=whole.shape)
-        # The library's fastest folds need a valid shape that is full at compile time.
-        is_full = columns.is_full and fused(source.rows).is_full
-        widths = [window(full, 0, columns.capacity, columns.capacity - (not is_full))]
+        # The library's fastest folds are for full tiles, which shorter rows never make.
+        widths = [window(full, 0, columns.capacity, columns.capacity - (not columns.is_full))]
         widths += [window(full, 0, width, width) for width in halves]
         folding, totals = 0.0, []
         for at, part in enumerate(widths):

@@ -8,11 +8,13 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.analyses.tile_sizes import Fit, Sizer, rooms
+from tilepass_plugins.analyses.tile_sizes import Fit, Sizer, least_cycles, rooms, typical_sizes
 from tilepass_plugins.dialects import axis
 from tilepass_plugins.passes.axis.schedule.candidates import Candidate, Candidates
 
 _WORTH_A_VARIANT = 0.9
+_WORTH_REFINING = 1.4
+"""How far behind the best a candidate's first guess may be."""
 
 
 @attrs.frozen
@@ -30,7 +32,7 @@ class Schedule(tp.Pass):
     requires = ("api-info", "size-vars")
     provides = ("scheduled",)
 
-    row_lengths: tuple[int, ...] = (16, 64, 256, 1024, 4096)
+    row_lengths: tuple[int, ...] = (16, 256, 1024, 4096)
     """The longest row of each variant that may be made. One more variant takes all other rows."""
 
     def __attrs_post_init__(self) -> None:
@@ -57,19 +59,22 @@ class Schedule(tp.Pass):
         self, graph: axis.Graph, context: tp.Context, room: list[int]
     ) -> list[tuple[sym.Size, _Choice]]:
         """Conditions to try in turn, each with its schedule."""
-        row = Candidates.row_axis(graph) if graph.op["size_vars"] else None
+        target, sizes = context.target, typical_sizes(graph)
+        row = Candidates.row_axis(graph, sizes) if graph.op["size_vars"] else None
         if row is None or graph.bounds(row)[1] is not None:
-            return [(1, _choose(graph, context.target, room))]
+            return [(1, _choose(graph, target, room, sizes))]
         lengths = sorted({most for most in self.row_lengths if most >= graph.bounds(row)[0]})
         longest = graph.assuming(sym.less(max(lengths, default=0), row.size))
-        variants: list[tuple[sym.Size, _Choice]] = [
-            (1, _choose(longest, context.target, room, True))
-        ]
+        general = _choose(longest, target, room, typical_sizes(longest))
+        variants: list[tuple[sym.Size, _Choice]] = [(1, general)]
         for most in reversed(lengths):
             condition = sym.less_equal(row.size, most)
-            choice = _choose(graph.assuming(condition), context.target, room, True)
-            if choice.cycles < _WORTH_A_VARIANT * variants[0][1].cycles_at(row, most):
-                variants.insert(0, (condition, choice))
+            sizes = typical_sizes(bounded := graph.assuming(condition))
+            to_beat = _WORTH_A_VARIANT * variants[0][1].cycles_at(sizes)
+            if least_cycles(bounded, target, sizes) < to_beat:
+                choice = _choose(bounded, target, room, sizes)
+                if choice.cycles < to_beat:
+                    variants.insert(0, (condition, choice))
         return variants
 
 
@@ -83,48 +88,59 @@ class _Choice(NamedTuple):
     def cycles(self) -> float:
         return self.fit.estimate.cycles
 
-    def cycles_at(self, row: axis.Axis, length: int) -> float:
+    def cycles_at(self, sizes: dict[axis.Axis, int]) -> float:
         """What the same tiles would cost with shorter rows."""
-        sizer = Sizer(self.sizer.graph, self.sizer.target, self.sizer.room)
-        sizer.sizes[row] = length
-        cost = sizer.cost(self.fit.capacities)
+        own = self.sizer
+        cost = Sizer(own.graph, own.target, own.room, sizes, own.order).cost(self.fit.capacities)
         return cost.cycles if cost else float("inf")
 
     def commit(self, graph: axis.Graph, context: tp.Context, condition: sym.Size) -> None:
         self.candidate.apply(graph)
         graph.capacities = {each.name: size for each, size in self.fit.capacities.items()}
+        graph.is_settled = not self.sizer.has_cut_depth
         axis.write(graph, context.rewriter)
         case = "" if condition == 1 else f"if {sym.text(condition)}: "
         rivals = f"; it beat {'; '.join(self.losers)}" if self.losers else "; it had no rival"
-        context.remark(f"{case}{self.candidate} ({self.fit.estimate}){rivals}", graph.op.location)
+        sizes = self.sizer.wholes.items()
+        if typical := [f"{each} = {size}" for each, size in sizes if type(each.size) is not int]:
+            case += f"at {' and '.join(typical)}, "
+        context.remark(f"{case}{self.candidate}, {self.fit}{rivals}", graph.op.location)
 
 
 def _choose(
-    graph: axis.Graph, target: tp.Target, choices: list[int], must_refine: bool = False
+    graph: axis.Graph, target: tp.Target, choices: list[int], sizes: dict[axis.Axis, int]
 ) -> _Choice:
     for room in choices:
-        candidates = Candidates(graph, target, room)
+        candidates = Candidates(graph, target, room, sizes)
         for group in candidates.promising(), [candidates.safest()]:
-            found, losers = [], []
+            found: list[_Choice] = []
+            losers: list[str] = []
             for candidate in group:
+                if found and found[-1].sizer.is_near_the_floor(found[-1].fit):
+                    losers.append(f"{candidate} (not costed: GM's rate allows no better)")
+                    continue
                 candidate.apply(trial := graph.copy())
                 axis.assign_layouts(trial)
-                axis.assign_memory(trial)
-                sizer = Sizer(trial, target, room)
+                axis.assign_memory(trial, order=(order := axis.Order(trial)))
+                sizer = Sizer(trial, target, room, sizes, order)
                 if (fit := sizer.first()) is None:
-                    losers.append(f"{candidate} (too large)")
+                    losers.append(f"{candidate} (too large for UB)")
                 else:
                     found.append(_Choice(candidate, sizer, fit, losers))
-            if len(found) > 1 or must_refine:
-                close = min((choice.cycles for choice in found), default=0) * 2
-                found = [
-                    each._replace(fit=each.sizer.improved(each.fit))
-                    if each.cycles <= close
-                    else each
-                    for each in found
-                ]
             if found:
-                best, *rest = sorted(found, key=lambda choice: choice.cycles)
-                losers[:0] = [f"{each.candidate} ({each.cycles:,.0f})" for each in rest]
+                best, *rest = _refined(found)
+                losers[:0] = [f"{each.candidate}, {each.fit}" for each in rest]
                 return best
     raise sizer.problem.at(graph.op.location)
+
+
+def _refined(found: list[_Choice]) -> list[_Choice]:
+    """The fastest first, with better tile sizes for those that may yet win."""
+    ranked: list[_Choice] = []
+    for choice in sorted(found, key=lambda each: each.cycles):
+        best = min(ranked, key=lambda each: each.cycles, default=choice)
+        is_won = best.sizer.is_near_the_floor(best.fit)
+        if not is_won and choice.cycles <= _WORTH_REFINING * best.cycles:
+            choice = choice._replace(fit=choice.sizer.improved(choice.fit))
+        ranked.append(choice)
+    return sorted(ranked, key=lambda each: each.cycles)

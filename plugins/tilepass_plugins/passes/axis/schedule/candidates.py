@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
 import tilepass as tp
-from tilepass_plugins.analyses.tile_sizes import typical_size
 from tilepass_plugins.dialects import axis, tensor
 from tilepass_plugins.dialects.axis import Axis, Node
 from tilepass_plugins.dialects.tile.rules import BLOCK, ceil_div, round_up
@@ -78,27 +77,29 @@ def _drop_broadcasts(graph: axis.Graph) -> None:
 class Candidates:
     """Fills a budget of elements with axes, in the orders that suit GM and the vector unit."""
 
-    def __init__(self, graph: axis.Graph, target: tp.Target, room: int) -> None:
+    def __init__(
+        self, graph: axis.Graph, target: tp.Target, room: int, sizes: Mapping[Axis, int]
+    ) -> None:
         self.graph, self.axes = graph, [each for each in graph.schedule if each.originals]
-        self.sizes = {each: typical_size(graph, each) for each in self.axes}
+        self.sizes = {each: sizes[each] for each in self.axes}
         self.reduced = [each for each in self.axes if each.originals & graph.reduced]
-        self.accesses = _heavy_accesses(graph)
+        self.accesses = _heavy_accesses(graph, sizes)
         self.cores = target.cores.vector if graph.is_spread else 1
         widest = max(node.dtype.size for node in graph.nodes)
         self.lanes = target.vector_bytes // widest
         self.block = BLOCK // min(node.dtype.size for node in self.accesses)
         self.most_held = room // (2 * widest)
-        # Two tiles in each queue, and about three more to compute in.
-        fits = room // (2 * sum(node.dtype.size for node in self.accesses) + 3 * widest)
+        # Two tiles in each queue, and one or two more to compute in.
+        fits = room // (2 * sum(node.dtype.size for node in self.accesses) + 3 * widest // 2)
         share = ceil_div(math.prod(self.sizes.values()), self.cores)
         wanted = max(share * graph.runs // _STEPS_TO_OVERLAP, min(share, _FEW_ELEMENTS), self.lanes)
         self.budget = 1 << max(min(fits, wanted, _MOST_ELEMENTS), 1).bit_length() - 1
 
     @staticmethod
-    def row_axis(graph: axis.Graph) -> Axis | None:
+    def row_axis(graph: axis.Graph, sizes: Mapping[Axis, int]) -> Axis | None:
         """The axis that GM's rows mostly run along, unless there is no other."""
         axes = [each for each in graph.schedule if each.originals]
-        return _unit_axes(_heavy_accesses(graph), axes)[0] if len(axes) > 1 else None
+        return _unit_axes(_heavy_accesses(graph, sizes), axes)[0] if len(axes) > 1 else None
 
     def safest(self) -> Candidate:
         """Part of one axis at a time, which always fits."""
@@ -129,7 +130,9 @@ class Candidates:
                 side = min(round_up(self.sizes[across], 16), _SQUARE_SIDE)
                 widths = [min(max(self.budget // side, _SQUARE_SIDE), _LONGEST_TRANSPOSED)]
             else:  # Rows are shorter when more of them share a broadcast or a fold.
-                widths = [self.budget] + [_SHORT_ROW] * (bool(rest) and self._is_reused(column))
+                is_swept = column in self.reduced and not can_hold and self.graph.bounds(column)[1]
+                is_shared = bool(rest and (is_swept or self._is_reused(column)))
+                widths = [self.budget] + [_SHORT_ROW] * is_shared
             for width in widths:
                 for held in [self.reduced, []] if can_hold else [[]]:
                     yield (candidate := self._fill(order, across, width, held))
@@ -199,9 +202,8 @@ class Candidates:
         return tuple([each.name for each in (*rows, column)])
 
 
-def _heavy_accesses(graph: axis.Graph) -> list[Node]:
+def _heavy_accesses(graph: axis.Graph, sizes: Mapping[Axis, int]) -> list[Node]:
     """The loads and stores that move a good part of the bytes, the largest first."""
-    sizes = {each: typical_size(graph, each) for each in graph.schedule}
     weights = {
         node: node.dtype.size
         * math.prod([n for each, n in sizes.items() if node.view.varies(each)])

@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterator
 
 import tilepass as tp
+from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.tensor.terms import Term
 
+_WORTH_AN_INVERSE = 16
 _JUMPS = frozenset(
     (
         *(tensor.floor, tensor.ceil, tensor.trunc, tensor.rint, tensor.sign),
@@ -29,7 +31,7 @@ def _divisor(op: tp.Operation) -> float | None:
 
 
 def _times_inverse(op: tp.Operation, builder: tp.Builder) -> tp.Value:
-    inverse: float = 1 / tensor.number_of(op.operands[1])
+    inverse = 1 / (_divisor(op) or Term(builder, op.operands[1]))
     return (Term(builder, op.operands[0]) * inverse).broadcast(op.result.shape).value
 
 
@@ -50,12 +52,33 @@ def _hidden_quotient(op: tp.Operation) -> tuple[tp.Value, tp.Value] | None:
     return None
 
 
+def _divides_by_line(op: tp.Operation) -> bool:
+    """Whether a norm or a softmax's sum divides many elements. Their inverses are always normal."""
+    (x, y), shape = op.operands, op.result.shape
+    if y.dtype is not tp.DType.f32 or not (y.made_by(tensor.sqrt) or _is_softmax_sum(y)):
+        return False
+    own = (1,) * (len(shape) - len(y.shape)) + y.shape
+    count = sym.product([size for size, kept in zip(shape, own, strict=True) if kept == 1])
+    return bool(x.shape) and (type(count) is not int or count >= _WORTH_AN_INVERSE)
+
+
+def _is_softmax_sum(value: tp.Value) -> bool:
+    """Whether it is `sum(exp(x - max(x)))`, which is from 1 to the count of x, or NaN."""
+    total = value.made_by(tensor.reduce_sum)
+    power = total and total.operands[0].made_by(tensor.exp)
+    gap = power and power.operands[0].made_by(tensor.sub)
+    top = gap and gap.operands[1].made_by(tensor.reduce_max)
+    if total is None or gap is None or top is None:
+        return False
+    return top.operands[0] is gap.operands[0] and sorted(top["axes"]) == sorted(total["axes"])
+
+
 def cheapen(rewriter: tp.Rewriter) -> None:
-    """`x / 3` becomes `x * (1 / 3)`, and `x * (1 / y)` becomes `x / y`."""
+    """`x / 3` becomes `x * (1 / 3)`, `x / norm` likewise, and `x * (1 / y)` becomes `x / y`."""
     candidates = [
         op
         for op in rewriter.module.walk()
-        if (op.definition is tensor.div and _divisor(op))
+        if (op.definition is tensor.div and (_divisor(op) or _divides_by_line(op)))
         or (op.definition is tensor.mul and _hidden_quotient(op))
     ]
     exact = _needed_exactly(rewriter.module) if candidates else set()
