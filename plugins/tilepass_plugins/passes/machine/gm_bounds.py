@@ -9,9 +9,9 @@ import attrs
 import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.accesses import Access, accesses, gm_span
-from tilepass_plugins.dialects import gm
+from tilepass_plugins.dialects import gm, tensor
 
-_MOST_CORNERS = 64
+_MOST_CORNERS, _NEAR_AN_END = 64, 4
 
 
 @attrs.frozen
@@ -32,6 +32,8 @@ class GmBounds(tp.Pass):
         for function in module.functions.values():
             guards: dict[tuple[sym.Facts, _Box], sym.Size] = {}
             for op, facts in tp.walk_with_facts(function.body, _running_facts(function)):
+                if op.definition is tensor.require:
+                    _refuse_if_sure_to_fail(op, function)
                 doubts = []
                 for box in _boxes(op, facts, context.config.debug):
                     if (facts, box) not in guards:
@@ -50,6 +52,14 @@ def _running_facts(function: tp.Function) -> sym.Facts:
     for index in function.get("indices", ()) if blocks is not None else ():
         ranges[index.name] = 0, blocks - 1
     return sym.Facts(ranges)
+
+
+def _refuse_if_sure_to_fail(require: tp.Operation, function: tp.Function) -> None:
+    condition = require["condition"]
+    for corner in _corners(require, function, names := sym.free(condition)):
+        if not sym.evaluate(condition, corner):
+            when = ", ".join(f"{name}={corner[name]}" for name in sorted(names))
+            raise tp.Error(require["message"] + f" ({when})" * bool(when), require.location)
 
 
 def _boxes(op: tp.Operation, facts: sym.Facts, debug: bool) -> Iterator[_Box]:
@@ -134,7 +144,7 @@ def _is_bound_to_be_less(a: sym.Size, b: sym.Size, facts: sym.Facts) -> bool:
 def _corners(
     op: tp.Operation, function: tp.Function, names: frozenset[str]
 ) -> list[dict[str, int]]:
-    """First and last iterations that are sure to reach `op`, if they give all of `names` values."""
+    """Some iterations that are sure to reach `op`, if they give all of `names` values."""
     blocks = function.get("blocks")
     corners: list[dict[str, int]] = [{}]
     for index in function.get("indices", ()) if isinstance(blocks, int) else ():
@@ -166,4 +176,4 @@ def _iterations(loop: tp.Operation, known: dict[str, int]) -> range:
 
 
 def _ends(values: range) -> list[int]:
-    return [*values[:1], *values[1:][-1:]]
+    return [*values[:_NEAR_AN_END], *values[_NEAR_AN_END:][-_NEAR_AN_END:]]

@@ -181,8 +181,11 @@ class _Expansion:
         def fold(size: sym.Size) -> int:
             return _value(size, sizes, op)
 
-        if op.definition is tensor.require and fold(op["condition"]):
-            return ()
+        if op.definition is tensor.require:
+            if fold(op["condition"]):
+                return ()
+            when = ", ".join(f"{name}={sizes[name]}" for name in sorted(sym.free(op["condition"])))
+            raise tp.Error(op["message"] + f" ({when})" * bool(when), op.location)
         types = [result.type.map_sizes(fold) for result in op.results]
         self.builder.location = op.location
         attributes = tp.map_sizes(op.attributes, fold) if op.attributes else None
