@@ -61,6 +61,10 @@ def broadcast(*nodes: Node) -> tuple[Dim, ...] | None:
     return tuple(dims)
 
 
+def _magnitude(node: Node) -> float:
+    return float(abs(node.value.astype(np.float32)).max(initial=0))
+
+
 class Trials:
     """The inputs and steps that were kept, with their values."""
 
@@ -91,6 +95,8 @@ class Trials:
 
     def input(self, dims: tuple[Dim, ...], dtype: tp.DType) -> Node:
         whole = self.noise.integers(-16, 17, [dim.extent for dim in dims])
+        if dtype.is_integer and self.noise.random() < 0.3:  # Beyond what floats hold exactly.
+            whole = self.noise.integers(-(2**63), 2**63, whole.shape) >> (whole % 8 * 8)
         value = whole / 8 if dtype.is_float else whole > 0 if dtype is tp.DType.bool else whole
         dims = tuple(Dim(dim.extent) if dim.name == "?" else dim for dim in dims)
         self.nodes.append(
@@ -114,6 +120,7 @@ class Trials:
                 return None
             exact = all(operand.exact for operand in operands)
             if value.dtype.name in _ULP and rounds != "never":
+                exact &= all(_magnitude(operand) < 2**24 for operand in operands)
                 wide = {node.name: np.asarray(node.value, np.float64) for node in operands}
                 exact &= rounds == "maybe" and not np.any(value.astype(np.float64) * 4096 % 1)
                 exact = exact and np.array_equal(
@@ -131,9 +138,7 @@ class Trials:
         return node
 
     def _shaken(self, value: Any, operands: Sequence[Node]) -> Any:
-        scale = max(
-            1.0, *(float(abs(node.value.astype(np.float32)).max(initial=0)) for node in operands)
-        )
+        scale = max(1.0, *map(_magnitude, operands))
         relative, absolute = self.noise.choice((-1, 1), (2, *value.shape))
         shaken = value.astype(np.float64) * (1 + relative * _ULP[value.dtype.name])
         return (shaken + absolute * scale * _ULP["float32"]).astype(value.dtype)
