@@ -22,16 +22,17 @@ from tilepass.runner import blaming
 
 
 def execute(
-    run: Callable[[Call], Outcome], module: Module, call: Call
+    run: Callable[[Call], Outcome], module: Module, call: Call, in_place: bool = False
 ) -> tuple[Outcome, list[Array]]:
     """Run on copies of what is written. Gives the results, then the updated arguments."""
     updates = module.entry.get("updates", ())
+    copied = () if in_place else updates
     arrays = (
         call.arrays
         if call.timing_only
         else [
             np.array(
-                array, array.dtype.newbyteorder("="), order="C", copy=position in updates or None
+                array, array.dtype.newbyteorder("="), order="C", copy=position in copied or None
             )
             for position, array in enumerate(call.arrays)
         ]
@@ -89,22 +90,25 @@ class Compiled:
         written = [call.arrays[position] for position in entry.get("updates", ())]
         if not all(array.flags.writeable for array in written):
             raise Error(f"{entry.name} writes into an argument that is read-only", entry.location)
-        outcome, outputs = self.run(call)
+        in_place = self.context.plugins.get("engines", self.engine).in_place
+        outcome, outputs = self.run(call, in_place=in_place)
         for array, new in zip(written, outputs[len(outcome.results) :], strict=True):
             array[...] = new
         if len(outcome.results) > 1 or entry.get("returns_tuple"):
             return tuple(outcome.results)
         return outcome.results[0] if outcome.results else None
 
-    def run(self, call: Call, engine: str | None = None) -> tuple[Outcome, list[Array]]:
-        """Run without touching the call's arrays. Gives the results, then the updated arguments."""
+    def run(
+        self, call: Call, engine: str | None = None, in_place: bool = False
+    ) -> tuple[Outcome, list[Array]]:
+        """Gives the results, then the updated arguments: copies, unless it runs `in_place`."""
         name = engine or self.engine
         with blaming(f"the engine '{name}'"):
             if name not in self._loaded:
                 self._loaded[name] = self.context.prepare("engines", name).load(
                     self.module, self.context
                 )
-            outcome, outputs = execute(self._loaded[name], self.module, call)
+            outcome, outputs = execute(self._loaded[name], self.module, call, in_place)
         self.report.update(outcome.report)
         return outcome, outputs
 

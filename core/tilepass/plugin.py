@@ -108,6 +108,8 @@ class Engine(Plugin, ABC):
     """Runs modules."""
 
     requires: ClassVar[Iterable[str]] = ()
+    in_place: ClassVar[bool] = False
+    """Whether calling a compiled kernel lets it write into the caller's arrays, not into copies."""
 
     @abstractmethod
     def load(self, module: Module, context: Context) -> Callable[[Call], Outcome]:

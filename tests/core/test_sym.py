@@ -118,3 +118,17 @@ def test_typed_sizes_mean_what_they_do_in_python(text):
 def test_text_that_is_no_size_is_refused(text):
     with pytest.raises(tp.Error):
         tp.parse_size(text)
+
+
+def test_conditions_on_single_variables_combine():
+    facts = sym.Facts.of_sizes("ab").assuming(sym.less(2, a)).assuming(sym.less(4, b))
+    assert facts.lower(a * b + a) == 18
+    assert facts.assuming(sym.less(a, 7)).upper(sym.floordiv(a, 2)) == 3
+
+
+def test_conditions_that_lead_to_each_other_end():
+    facts = sym.Facts.of_sizes("abn").within("i", 0, sym.floordiv(a, 4))
+    facts = facts.assuming(sym.less(i * b, n)).assuming(sym.less(i, a))
+    assert facts.at_most(i * b + 1, n)
+    assert facts.lower(a) == 1
+    assert facts.upper(i * b) is None

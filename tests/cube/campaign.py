@@ -10,7 +10,7 @@ import tilepass as tp
 from tilepass_plugins.testing import check_kernel
 
 TYPES = [("f16", "f32"), ("f16", "f16"), ("bf16", "f32"), ("f32", "f32"), ("i8", "i32")]
-TARGETS = ["dav_2201", "dav_3510"]
+TARGETS = ["dav_2201", "dav_3510"] * 3 + ["dav_3113", "dav_3003"]
 SIDES = [1, 1, 2, 7, 16, 17, 31, 45, 64, 100, 130, 257, 290, 600]
 
 
@@ -30,9 +30,13 @@ def _type(dtype, shape):
     return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
-def _settings(rng, options):
+def _settings(rng, dtype, options):
     config = {"passes": options}
-    return {"target": rng.choice(TARGETS), "cores": rng.choice([1, 3, None]), "config": config}
+    return {
+        "target": rng.choice(TARGETS[:2] if dtype == "bf16" else TARGETS),
+        "cores": rng.choice([1, 3, None]),
+        "config": config,
+    }
 
 
 def _pins(rng):
@@ -96,7 +100,8 @@ def product(seed):
     sizes = {name: size for name, size in point().items() if rng.random() < share}
     points = [{name: size for name, size in point().items() if name not in sizes} for _ in "12"]
     text = f"{dtypes} into {result}, {batches=} {turned=} {has_bias=} {offsets=} {is_sliced=}"
-    settings = _settings(rng, {"tile-matmul": _pins(rng)})
+    parts = {"parts": rng.choice([2, 3, 7])} if rng.random() < 0.15 else {}
+    settings = _settings(rng, dtype, {"tile-matmul": _pins(rng), "split-k": parts})
     return Case(kernel, sizes, points[: 1 + bool(points[0])], settings, text)
 
 
@@ -142,11 +147,12 @@ def convolution(seed):
     at = {name: size for name, size in point().items() if name not in fixed}
     options = {"tile-matmul": _pins(rng), "lower-conv": {"finite": rng.random() < 0.5}}
     text = f"{dtype} into {result}, w{shape} {geometry} {has_bias=} {is_chained=} {offsets=}"
-    return Case(kernel, sizes, [at], _settings(rng, options), text)
+    return Case(kernel, sizes, [at], _settings(rng, dtype, options), text)
 
 
 def main(first, count, *engines):
     for seed in range(int(first), int(first) + int(count)):
+        print(seed, end="\r")
         for make in product, convolution:
             case = make(seed)
             try:

@@ -1,5 +1,7 @@
 import pytest
 
+import tilepass as tp
+from tests.cube.kernels import checked, remarks
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.testing import check_passes
 
@@ -38,3 +40,11 @@ def test_a_leftover_and_a_bias_are_counted_once(parts, dtype, result):
 
 def test_there_are_never_more_parts_than_k():
     assert parts_of(product(2, 3, 2), parts=8) == 3
+
+
+@pytest.mark.parametrize("batches", [("2, ", "2, "), ("3, ", ""), ("", "2, 1, ")])
+def test_a_small_batch_is_split_too(batches):
+    kernel = tp.kernel(a=f"f16[{batches[0]}4, 4001]", b=f"f16[{batches[1]}4001, 9]")(
+        lambda a, b: a @ b
+    )
+    assert "K 4001 is cut into" in remarks(checked(kernel))

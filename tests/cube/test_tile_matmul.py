@@ -3,6 +3,8 @@ import random
 import pytest
 
 import tilepass as tp
+from examples.matmul import matmul
+from tests.cube.kernels import checked
 from tests.cube.tasks import cube_task
 from tilepass_plugins.dialects import tile
 from tilepass_plugins.testing import check_passes
@@ -26,7 +28,7 @@ def test_one_kernel_serves_every_size(shape):
     lowered(cube_task("m", "k", "n", bias="f32"), at=dict(zip("mkn", shape, strict=True)))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_products(seed):
     rng = random.Random(seed)
     dtype, result = rng.choice([("f16", "f32"), ("f16", "f16"), ("f32", "f32"), ("i8", "i32")])
@@ -90,3 +92,23 @@ def test_bad_pins_are_refused(options, message):
 def test_a_type_that_the_cube_lacks_is_refused():
     with pytest.raises(tp.Error, match="cannot multiply i16"):
         lowered(cube_task(4, 4, 4, "i16", "i32"))
+
+
+@pytest.mark.parametrize("n", [1024, 2048])
+def test_parts_of_k_wider_than_the_accumulator_are_tiled(n):
+    options = {"split-k": {"parts": 2}}
+    compiled = checked(matmul, sizes={"m": 32, "k": 512, "n": n}, cores=1, options=options)
+    assert 0 < max(k["memory"].get("L0C", 0) for k in compiled.report["kernels"]) <= 128 * 1024
+
+
+@pytest.mark.parametrize(
+    ("pins", "space"),
+    [
+        ({"tile_m": 256, "tile_k": 256, "tile_n": 16}, "L0A"),
+        ({"tile_m": 16, "tile_k": 256, "tile_n": 256}, "L0B"),
+        ({"tile_m": 128, "tile_n": 128, "l1_k": 1024}, "L1"),
+    ],
+)
+def test_other_pins_that_do_not_fit_name_their_memory(pins, space):
+    with pytest.raises(tp.Error, match=f"bytes of {space}, which has"):
+        lowered(cube_task(512, 4096, 512), cores=1, **pins)

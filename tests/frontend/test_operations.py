@@ -63,3 +63,16 @@ def test_to_cpp(function, dtype, targets=("dav_2201", "dav_3510"), built=("f32",
     engines = ["machine", "native"] if dtype.name in built else ["machine"]
     files = check_kernel(source, *whole.astype(dtype.numpy), target=target, engines=engines).emit()
     assert any(name.endswith(".cpp") and "TSTORE" in text for name, text in files.items())
+
+
+@pytest.mark.parametrize(("dtype", "target"), [("f16", "dav_2201"), ("f32", "dav_3510")])
+def test_operations_that_numpy_has_no_name_for(dtype, target):
+    text = f"""tile 1 (dialects=["tensor"], properties=["tensor"])
+    func @f(%x: {dtype}[5, 18], %y: {dtype}[18]) {{
+      %a = relu %x : {dtype}[5, 18]
+      %b = leaky_relu %x (alpha=0.25) : {dtype}[5, 18]
+      %c = axpy %x, %y (alpha=3.0) : {dtype}[5, 18]
+      %d = rsqrt %x : {dtype}[5, 18]
+      return %a, %b, %c, %d
+    }}"""
+    check_kernel(text, target=target)

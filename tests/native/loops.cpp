@@ -6,6 +6,10 @@
 #include <math.h>
 #include <stdio.h>
 
+#ifndef SWEEP_STEP
+#define SWEEP_STEP 4099
+#endif
+
 using namespace pto;
 using namespace pto::host;
 
@@ -24,9 +28,9 @@ bool is_close(float found, double exact, double ulps) {
   return fabs(found - exact) <= ulps * fmax(fabs(exact) * 0x1p-23, 0x1p-149) && signbit(found) == signbit(wanted);
 }
 
-// Calls check(x) on a million floats from all over the range, and on the awkward ones.
+// Calls check(x) on floats from all over the range, and on the awkward ones.
 template <class Check> void sweep(Check check) {
-  for (uint64_t bits = 0; bits < 1ull << 32; bits += 4099) check(read<float>(&bits));
+  for (uint64_t bits = 0; bits < 1ull << 32; bits += SWEEP_STEP) check(read<float>(&bits));
   for (float x : {0.0f, 0.5f, 1.0f, 1.5f, 2.5f, 0.49999997f, 88.72283f, 88.7229f, 103.9f, 0x1p31f, 65519.9f, 65520.0f, INFINITY})
     check(x), check(-x);
 }
@@ -112,14 +116,14 @@ template <class T> void vectors(Extent e) {
 template <class C, class T> void product(Extent e, int depth) {
   Matrix<T> x(1), y(2), left(3), right(4);
   Matrix<C> bias(5), sums(6);
-  static C scratch[4 * kRows * kPitch];
+  static Compute<C> scratch[4 * kRows * kPitch];
   const Accumulator<C> accumulator{sums.cells[0], kRows};
   copy({e.rows, depth}, left.strips(), x.plane());
   copy({depth, e.cols}, right.strips(), y.plane());
   multiply(e, depth, accumulator, {{}, bias.cells[0]}, left.strips(), right.strips(), scratch);
   multiply(e, depth, accumulator, {accumulator, nullptr}, left.strips(), right.strips(), scratch);
   writes<C>("matmul", e, [&](auto to) { copy(e, to, accumulator); }, [&](int r, int c) {
-    C sum = bias.cells[0][c];
+    Compute<C> sum = bias.cells[0][c];
     for (int k = 0; k < depth; ++k) sum += 2 * x.cells[r][k] * y.cells[k][c];
     return sum;
   });
@@ -132,7 +136,7 @@ int main() {
   narrow_floats();
   for (Extent e : {Extent{1, 1}, {5, 17}, {33, 83}, {kRows, kPitch}}) {
     vectors<float>(e), vectors<half>(e), vectors<int8_t>(e), vectors<int64_t>(e);
-    product<float, float>(e, e.rows), product<float, half>(e, 19), product<int32_t, int8_t>(e, 35);
+    product<float, float>(e, e.rows), product<float, half>(e, 19), product<half, half>(e, 21), product<int32_t, int8_t>(e, 35);
   }
   return failures > 0;
 }

@@ -1,6 +1,7 @@
 """Building: the cache, the compiler's absence, and the strictness of the host's headers."""
 
 import platform
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -59,6 +60,10 @@ REFUSED = {
     "TMOV(d, c);",
 }
 REFUSED_EVERYWHERE = {
+    "no such accumulator": "TileLeftCompact<half, 16, 16> a; TileRightCompact<half, 16, 16> b; "
+    "TileAccCompact<half, 16, 16> c; TMATMUL(c, a, b);",
+    "at most 4095 rows": "Tile<TileType::Vec, int8_t, 4096, 32> t; "
+    "GlobalTensor<int8_t, Shape<1, 1, 1, 4096, 32>, Stride<1, 1, 1, 32, 1>> g(0); TLOAD(t, g);",
     "multiple of 32 bytes": "Tile<TileType::Vec, float, 4, 12> t;",
     "TEXP: needs row-major": "Tile<TileType::Vec, float, 8, 1, BLayout::ColMajor> t; TEXP(t, t);",
     "whole fractals": "TileLeftCompact<half, 24, 16> t;",
@@ -93,4 +98,18 @@ def test_the_portable_vector_loops_agree_with_scalar_code(tmp_path, monkeypatch)
         str(Path(__file__).with_name("loops.cpp")), "-o", "loops", folder=tmp_path
     )
     done = subprocess.run([tmp_path / "loops"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")),
+    reason="needs a cross compiler and QEMU",
+)
+def test_the_loops_agree_with_scalar_code_on_aarch64(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "aarch64-linux-gnu-g++")
+    monkeypatch.setenv("CXXFLAGS", "-march=armv8-a -static -DSWEEP_STEP=262147")
+    Toolchain.from_environment().run(
+        str(Path(__file__).with_name("loops.cpp")), "-o", "loops", folder=tmp_path
+    )
+    done = subprocess.run(["qemu-aarch64", tmp_path / "loops"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")

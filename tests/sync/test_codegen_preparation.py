@@ -155,6 +155,13 @@ def test_code_that_never_runs_is_not_refused(around):
     checked(access("4, 8", "i + 4, 0", "1, 8", around), passes=[*programs.PASSES, "gm-bounds"])
 
 
+def test_nor_is_a_loop_that_its_branch_leaves_empty():
+    around = "if n < 1 {\nfor i in 0; (n + 15) // 16; 1 {\n{}\n}\n} {\n}"
+    guard(access("n, 8", "16 * i, 0", "1, 8", around, "n"))
+    with pytest.raises(tp.Error, match="out of range"):
+        guard(access("n, 8", "16 * i + n, 0", "1, 8", around.replace("n < 1", "1 < n"), "n"))
+
+
 @pytest.mark.parametrize(
     ("sizes", "legal"),
     [((32, 1, 16), True), ((31, 1, 16), False), ((32, 9, 0), True), ((32, -1, 4), False)],

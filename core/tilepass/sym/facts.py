@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
-from fractions import Fraction
-from typing import Any
 
 import attrs
 
 from tilepass.sym import nodes
-from tilepass.sym.evaluation import free, text
+from tilepass.sym.evaluation import free
 from tilepass.sym.nodes import Size, norm, terms
-
-Linear = dict[Size, Any]
-_STEPS = 400  # A proof that needs more gives up, which is always safe.
+from tilepass.sym.proofs import Prover, Range, prover
 
 
 @attrs.frozen(eq=False)
 class Facts:
     """Ranges of variables, and conditions that hold. Answers are sound, but not complete."""
 
-    ranges: Mapping[str, tuple[Size | None, Size | None]] = attrs.field(factory=dict)
+    ranges: Mapping[str, Range] = attrs.field(factory=dict)
     """Inclusive bounds, each in terms of the variables before it."""
     non_negative: tuple[Size, ...] = ()
-    _known: dict[Size, int | None] = attrs.field(factory=dict, init=False)
+    _provers: dict[frozenset[str], Prover] = attrs.field(factory=dict, init=False)
 
     @classmethod
     def of_sizes(cls, names: Iterable[str]) -> Facts:
@@ -55,29 +50,28 @@ class Facts:
                 gained.append(part.args[1] - part.args[0] - 1)
             elif isinstance(part, nodes.Equal):
                 gained += [part.args[1] - part.args[0], part.args[0] - part.args[1]]
-        return Facts(self.ranges, (*self.non_negative, *gained))
+        ranges = dict(self.ranges)
+        others = [fact for fact in gained if not _tighten(ranges, fact)]
+        return Facts(ranges, (*self.non_negative, *others))
 
     def lower(self, size: Size) -> int | None:
         """A constant that `size` is never below."""
-        if isinstance(size := norm(size), int):
+        if type(size := norm(size)) is int:
             return size
-        if size not in self._known:
-            self._known[size] = None  # A fact may lead back to this very question.
-            form = terms(size)
-            forms = [form, *(_plus(form, fact, -1) for fact in self.non_negative)]
-            best = max(self._least(each, [_STEPS]) for each in forms)
-            self._known[size] = None if best == -math.inf else math.ceil(best)
-        return self._known[size]
+        return self._about(free(size)).lower(size)
 
     def upper(self, size: Size) -> int | None:
         """A constant that `size` is never above."""
-        low = self.lower(-size)
-        return None if low is None else -low
+        if type(size := norm(size)) is int:
+            return size
+        return self._about(free(size)).upper(size)
 
     def at_most(self, a: Size, b: Size) -> bool:
         """Whether `a <= b` always."""
-        low = self.lower(b - a)
-        return low is not None and low >= 0
+        a, b = norm(a), norm(b)
+        if type(a) is int and type(b) is int:
+            return a <= b
+        return self._about(free(a) | free(b)).at_most(a, b)
 
     def equal(self, a: Size, b: Size) -> bool:
         """Whether `a == b` always."""
@@ -110,64 +104,38 @@ class Facts:
                 return parts[0] if isinstance(size, nodes.Mod) else 0
         return norm(size.func(*parts))
 
-    def _least(self, form: Linear, steps: list[int]) -> Any:
-        """A lower bound of `form`, by bounding its unknowns away, latest variable first."""
-        unknowns = [unknown for unknown in form if not isinstance(unknown, int)]
-        if not unknowns:
-            return form.get(1, 0)
-        steps[0] -= 1
-        if steps[0] < 0:
-            return -math.inf
-        unknown = max(unknowns, key=self._priority) if len(unknowns) > 1 else unknowns[0]
-        rest = dict(form)
-        factor = rest.pop(unknown)
-        every, bounds = self._bounds(unknown, below=factor > 0)
-        found = [self._least(_plus(rest, size, factor * scale), steps) for size, scale in bounds]
-        return min(found) if every else max(found, default=-math.inf)
-
-    def _priority(self, unknown: Size) -> tuple[int, int, str]:
-        names, spelled = free(unknown), text(unknown)
-        latest = max((at for at, name in enumerate(self.ranges) if name in names), default=-1)
-        return latest, len(spelled), spelled
-
-    def _bounds(self, unknown: Any, below: bool) -> tuple[bool, list[tuple[Size, Any]]]:
-        """Scaled bounds of one side of `unknown`, and whether they are cases that all must hold."""
-        if unknown.is_Symbol:
-            bound = self.ranges.get(unknown.name, (None, None))[not below]
-            return False, [] if bound is None else [(bound, 1)]
-        parts = [norm(argument) for argument in unknown.args]
-        if isinstance(unknown, nodes.Min | nodes.Max):
-            return isinstance(unknown, nodes.Min) == below, [(part, 1) for part in parts]
-        if isinstance(unknown, nodes.Select):
-            return True, [(part, 1) for part in parts[1:]]
-        if isinstance(unknown, nodes.Less | nodes.Equal):
-            return False, [(int(not below), 1)]
-        if isinstance(unknown, nodes.FloorDiv | nodes.Mod) and self.at_most(1, parts[1]):
-            a, b = parts
-            if isinstance(unknown, nodes.FloorDiv) and isinstance(b, int):
-                end = self.lower(a) if below else self.upper(a)
-                whole = [] if end is None else [(end // b, 1)]
-                return False, [(a - b + 1 if below else a, Fraction(1, b)), *whole]
-            natural = [(0 if below else a, 1)] if self.at_most(0, a) else []
-            if isinstance(unknown, nodes.Mod):
-                return False, [(0, 1)] if below else [(b - 1, 1), *natural]
-            return False, natural
-        if unknown.is_Pow and parts[1] > 0:
-            parts = [parts[0]] * parts[1]
-        elif not unknown.is_Mul:
-            return False, []
-        if not all(self.at_most(0, part) for part in parts):
-            return False, []
-        ends = [self.lower(part) if below else self.upper(part) for part in parts]
-        return False, [
-            (end * nodes.product(parts[:at] + parts[at + 1 :]), 1)
-            for at, end in enumerate(ends)
-            if end is not None
-        ]
+    def _about(self, names: frozenset[str]) -> Prover:
+        """A prover of only the facts that bear on `names`, so that many places share its work."""
+        if names not in self._provers:
+            related, pending = set[str](), list(names)
+            while pending:
+                if (name := pending.pop()) not in related:
+                    related.add(name)
+                    links = [fact for fact in self.non_negative if name in free(fact)]
+                    links += [end for end in self.ranges.get(name, ()) if end is not None]
+                    pending += [other for link in links for other in free(link)]
+            self._provers[names] = prover(
+                tuple([item for item in self.ranges.items() if item[0] in related]),
+                tuple([fact for fact in self.non_negative if not related.isdisjoint(free(fact))]),
+            )
+        return self._provers[names]
 
 
-def _plus(form: Linear, size: Size, scale: Any) -> Linear:
-    total = dict(form)
-    for unknown, factor in terms(size).items():
-        total[unknown] = total.get(unknown, 0) + factor * scale
-    return {unknown: factor for unknown, factor in total.items() if factor}
+def _tighten(ranges: dict[str, Range], fact: Size) -> bool:
+    """Write `fact >= 0` into `ranges`, if it only moves a constant end of one of them."""
+    form = terms(fact)
+    constant = form.pop(1, 0)
+    if len(form) != 1 or type(constant) is not int:
+        return False
+    ((variable, factor),) = form.items()
+    if not isinstance(variable, nodes.Symbol) or variable.name not in ranges:
+        return False
+    low, high = ranges[variable.name]
+    if factor == 1 and isinstance(low, int | None):
+        low = -constant if low is None else max(low, -constant)
+    elif factor == -1 and isinstance(high, int | None):
+        high = constant if high is None else min(high, constant)
+    else:
+        return False
+    ranges[variable.name] = low, high
+    return True

@@ -16,6 +16,9 @@ Expr: TypeAlias = sympy.Expr
 Symbol: TypeAlias = sympy.Symbol
 Size: TypeAlias = int | Expr
 
+_remembered = lru_cache(maxsize=1 << 14)
+"""A step of sympy's takes tens of microseconds, and passes ask for the same ones again."""
+
 # sympy imports half of itself on its first sum. Pay for that here, not inside some pass.
 Add(Symbol("a"), Mul(2, Symbol("b")), 1)
 
@@ -65,6 +68,7 @@ class Select(Node):
     spelling = "select"
 
 
+@_remembered
 def symbol(name: str) -> Symbol:
     """The integer variable `name`. What is known of its range lives in `Facts`."""
     return Symbol(name)
@@ -84,7 +88,7 @@ def terms(size: Size) -> dict[Size, Any]:
     return dict(_terms(size))
 
 
-@lru_cache(maxsize=1 << 14)
+@_remembered
 def _terms(size: Size) -> tuple[tuple[Size, Any], ...]:
     if isinstance(size, int) or size.is_Rational:
         return ((1, norm(size)),) if size else ()
@@ -114,11 +118,13 @@ def _sum(parts: dict[Size, Any]) -> Size:
     return norm(Add(*(unknown * factor for unknown, factor in parts.items())))
 
 
+@_remembered
 def _expand(size: Size) -> Size:
     size = norm(size)
     return size if isinstance(size, int | Node | Symbol) else _sum(terms(size))
 
 
+@_remembered
 def _gap(a: Size, b: Size) -> int | None:
     """`a - b`, if that is a constant."""
     left, right = terms(a), terms(b)
@@ -162,7 +168,11 @@ def _split(a: Size, b: Size) -> tuple[Size, Size]:
 
 
 def floordiv(a: Size, b: Size) -> Size:
-    a, b = norm(a), norm(b)
+    return a // b if type(a) is type(b) is int and b else _floordiv(norm(a), norm(b))
+
+
+@_remembered
+def _floordiv(a: Size, b: Size) -> Size:
     if b == 0:
         raise Error("division by zero in a size")
     if isinstance(a, int) and isinstance(b, int):
@@ -179,7 +189,11 @@ def floordiv(a: Size, b: Size) -> Size:
 
 
 def mod(a: Size, b: Size) -> Size:
-    a, b = norm(a), norm(b)
+    return a % b if type(a) is type(b) is int and b else _mod(norm(a), norm(b))
+
+
+@_remembered
+def _mod(a: Size, b: Size) -> Size:
     if b == 0:
         raise Error("division by zero in a size")
     rest = a if isinstance(a, int) else _split(a, b)[1]
@@ -206,6 +220,7 @@ def trip_count(start: Size, stop: Size, step: Size) -> Size:
     return maximum(-floordiv(start - stop, step), 0)
 
 
+@_remembered
 def _extreme(node: type[Node], sign: int, sizes: tuple[Size, ...]) -> Size:
     kept: list[Size] = []
     for size in sizes:
@@ -221,18 +236,21 @@ def _extreme(node: type[Node], sign: int, sizes: tuple[Size, ...]) -> Size:
     return Expr.__new__(node, *sorted(map(sympy.S, kept), key=_IN_ORDER))
 
 
+_INT = frozenset((int,))
 _IN_ORDER = cmp_to_key(sympy.Basic.compare)
 
 
 def minimum(*sizes: Size) -> Size:
-    return min(sizes) if all(type(s) is int for s in sizes) else _extreme(Min, -1, sizes)
+    return min(sizes) if _INT.issuperset(map(type, sizes)) else _extreme(Min, -1, sizes)
 
 
 def maximum(*sizes: Size) -> Size:
-    return max(sizes) if all(type(s) is int for s in sizes) else _extreme(Max, 1, sizes)
+    return max(sizes) if _INT.issuperset(map(type, sizes)) else _extreme(Max, 1, sizes)
 
 
 def less(a: Size, b: Size) -> Size:
+    if type(a) is type(b) is int:
+        return int(a < b)
     gap = _gap(a, b)
     return Less.of(_expand(a), _expand(b)) if gap is None else int(gap < 0)
 
@@ -242,6 +260,8 @@ def less_equal(a: Size, b: Size) -> Size:
 
 
 def equal(a: Size, b: Size) -> Size:
+    if type(a) is type(b) is int:
+        return int(a == b)
     if isinstance(a, Less) and b == 0:
         return less_equal(a.args[1], a.args[0])
     gap = _gap(a, b)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
 
 import tilepass as tp
+from tilepass import sym
 from tilepass_plugins.analyses.convolutions import Window
 from tilepass_plugins.dialects import tile
 from tilepass_plugins.dialects.gm import GM
@@ -34,6 +36,8 @@ class Problem:
     """Whether `k` is the most that it can be, so that a whole operand panel can stay in L1."""
     window: Window | None = None
     """Of a convolution: `a` is an image, and each of its rows is made in L0A from one window."""
+    is_fixed: bool = True
+    """Whether the result's shape is known, so that tiles can be fitted to the cores' shares."""
 
 
 @attrs.frozen
@@ -74,6 +78,11 @@ class Plan(NamedTuple):
 
 def share(size: int, ways: int) -> int:
     return round_up(ceil_div(size, ways), tile.FRACTAL)
+
+
+def ways_to_cut(cores: int) -> list[int]:
+    """The numbers of shares along one axis that leave no room for one more."""
+    return [ways for ways in range(1, cores + 1) if cores // (cores // ways) == ways]
 
 
 class Planner:
@@ -117,6 +126,11 @@ class Planner:
         k = self._depth(self.unit, self.unit, self.unit)
         return self.fits(Plan((1, 1), self.unit, k, self.unit, 2, "none", self.plane or k, 2))
 
+    def longest_panel(self) -> int:
+        """The K up to which an operand of a square tile can stay in L1, beside the other's."""
+        side = math.isqrt(self.room[tile.L0C] // (2 * self.accumulator.size))
+        return max(self.room[tile.L1] * 3 // (4 * side * self.size) // 128, 1) * 128
+
     def _costed(self, plans: Iterator[Plan]) -> Iterator[tuple[float, Plan]]:
         for plan in dict.fromkeys(plans):
             if self.fits(plan):
@@ -131,10 +145,9 @@ class Planner:
         uneven = self.cores % problem.batch and problem.batch % self.cores and rounds < 8
         for each in range(rounds, rounds + 3) if uneven else (rounds,):
             ways = self.cores * each // problem.batch
-            for down in range(1, ways + 1):
-                if ways // (across := ways // down) == down:
-                    shares = share(problem.m, down), share(problem.n, across)
-                    found[ceil_div(problem.m, shares[0]), ceil_div(problem.n, shares[1])] = None
+            for down in ways_to_cut(ways):
+                shares = share(problem.m, down), share(problem.n, ways // down)
+                found[ceil_div(problem.m, shares[0]), ceil_div(problem.n, shares[1])] = None
         return list(found)
 
     def _tilings(self, heights: Sequence[int], area: int) -> Iterator[Plan]:
@@ -145,9 +158,9 @@ class Planner:
         for split in self._splits():
             height, width = share(problem.m, split[0]), share(problem.n, split[1])
             for rows in heights:
-                m = self._side(pins.m, height, rows)
+                m = self._side(pins.m, height, problem.m, rows)
                 for accumulators in 2, 1:
-                    n = self._side(pins.n, width, min(area // accumulators // m, widest))
+                    n = self._side(pins.n, width, problem.n, min(area // accumulators // m, widest))
                     k = self._depth(m, n, max(_SHORT_LINE // self.size, self.unit))
                     stays = problem.k_is_bounded
                     reuses = {"none": True, "a": stays and n < width, "b": stays and m < height}
@@ -156,8 +169,9 @@ class Planner:
                             l1_k, depth = self.plane or pins.l1_k or k, pins.l1_depth or 2
                             yield Plan(split, m, k, n, accumulators, resident, l1_k, depth)
 
-    def _side(self, pinned: int | None, extent: int, most: int) -> int:
-        """The side of the fewest equal tiles of at most `most` that cover `extent`."""
+    def _side(self, pinned: int | None, extent: int, whole: int, most: int) -> int:
+        """The side of the fewest equal tiles of at most `most` that cover a share's `extent`."""
+        extent = extent if self.problem.is_fixed else whole
         if pinned:
             return min(pinned, round_up(extent, self.unit))
         count = ceil_div(extent, max(most // self.unit, 1) * self.unit)
@@ -253,4 +267,13 @@ class Planner:
             ends += min(store, max(both, cube))
         loaded = (both + (reuses - 1) * streamed) / reuses / self.load * self.size
         traffic = shares * down * across * (loaded + rows * columns * problem.result.size)
-        return max(sweeps * sweep, traffic / self.target.gm_rate) + ends
+        less, more = sorted((sweeps * sweep + ends, traffic / self.target.gm_rate))
+        # Cores take GM in bursts, so they wait for it even a little below its limit.
+        return more * (1 + 0.1 * (less / more) ** 4)
+
+    def share_cost(self, plan: Plan, height: sym.Size, width: sym.Size) -> sym.Size:
+        """A rough `cycles` in whole numbers, by which the host can rank the shapes of a share."""
+        a = height * (1 if plan.resident == "a" else sym.ceildiv(width, plan.n))
+        b = width * (1 if plan.resident == "b" else sym.ceildiv(height, plan.m))
+        loads = (a + b) * max(round(self.load / self.multiply), 1)
+        return sym.norm(3 * sym.maximum(height * width, loads) + loads)

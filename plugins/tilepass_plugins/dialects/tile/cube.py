@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import tilepass as tp
+from tilepass import sym
 from tilepass_plugins.dialects.gm import GM
 from tilepass_plugins.dialects.tile import rules
 from tilepass_plugins.dialects.tile.instruction import Shapes, Types
@@ -153,6 +154,49 @@ move = rules.define(
     cpp="TMOV({0}, {1});",
     check=_check_move,
     check_valid=rules.equal_valid("move"),
+)
+
+
+def dealt_rows(rows: sym.Size) -> sym.Size:
+    """The first vector core's part when two share an accumulator: half of its whole fractals."""
+    return FRACTAL // 2 * sym.ceildiv(rows, FRACTAL)
+
+
+def _deal(_: tp.Attributes, first: tp.Array, source: tp.Array, *second: tp.Array) -> None:
+    for result, rows in zip((first, *second), np.split(source, [len(first)]), strict=False):
+        result[...] = rows
+
+
+def _check_deal(target: tp.Target, types: Types, _: tp.Attributes) -> None:
+    first, source, *second = types
+    if source.space != L0C or first.space != rules.UB or second not in ([], [first]):
+        raise tp.Error(f"'deal' goes from L0C to like tiles in UB, not {source} to {first}")
+    target.path(L0C, rules.UB)
+    rules.check_one_dtype("deal", types)
+    rules.check_vector_tiles("deal", [first])
+    check_fractals(source)
+
+
+def _check_dealt(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> None:
+    first, (rows, columns), *second = shapes
+    half = int(dealt_rows(rows)) if second else rows
+    rules.expect_valid("deal", first, (half, columns))
+    for shape in second:
+        rules.expect_valid("deal", shape, (rows - half, columns))
+
+
+deal = rules.define(
+    "deal",
+    "Copy an accumulator into the UB of the first vector core or, with a third operand at the "
+    "same address, the upper half of its fractals there and the rest into the second's.",
+    operands=(2, 3),
+    roles="wrw",
+    pipe=_path_pipe,
+    compute=_deal,
+    cost=_move_cost,
+    cpp=lambda op: f"deal<{len(op.operands) - 1}>({{0}}, {{1}}, {{source_address}});",
+    check=_check_deal,
+    check_valid=_check_dealt,
 )
 
 

@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ class Native(tp.Engine):
 
     name = "native"
     requires = ("synchronised",)
+    in_place = True
 
     def load(self, module: tp.Module, context: tp.Context) -> Callable[[tp.Call], tp.Outcome]:
         toolchain = Toolchain.from_environment()
@@ -93,6 +95,14 @@ class _Loaded:
     call: Any
     enter: Any
     constants: tp.Array
+    spare: list[tp.Array] = attrs.field(factory=list)
+    """Workspaces that no call is using. Fresh pages cost more than a small model's kernels."""
+
+    def _workspace(self, size: int) -> tp.Array:
+        with suppress(IndexError):
+            if (kept := self.spare.pop()).size >= size:
+                return kept
+        return np.empty(size, np.uint8)
 
     def __call__(self, call: tp.Call) -> tp.Outcome:
         if call.timing_only:
@@ -109,10 +119,12 @@ class _Loaded:
             limit = f"the limit is {tp.limits.ARRAY_BYTES:,}"
             raise tp.Error(f"the results and the workspace take {total:,} bytes; {limit}")
         results = [np.empty(tuple(map(evaluate, v.shape)), v.dtype.numpy) for v in outputs]
-        arrays = [*call.arrays, *results, self.constants, np.empty(scratch, np.uint8)]
+        arrays = [*call.arrays, *results, self.constants, self._workspace(scratch)]
         words = [array.ctypes.data for array in arrays]
         words += [call.sizes[name] for name in entry.size_names]
         arguments = (ctypes.c_int64 * len(words))(*words)
-        if fault := self.call(self.enter, arguments, thread_count()):
+        fault = self.call(self.enter, arguments, thread_count())
+        self.spare.append(arrays[-1])
+        if fault:
             raise tp.Error(fault.decode(errors="replace"))
         return tp.Outcome(results)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import tilepass as tp
 
@@ -23,10 +23,12 @@ def soc_header(target: tp.Target) -> str:
     instructions["TMATMUL"] = tuple(target.matmul)
     by_instruction = {f'key("{name}")': dtypes for name, dtypes in instructions.items()}
     by_source = {name: dtypes for name, dtypes in target.casts.items() if _mask([name]) != "0"}
+    by_factor = {name: (total,) for name, total in target.matmul.items() if _mask([name]) != "0"}
     return (
         f"namespace pto::soc {{\n{capacities}"
         f"constexpr bool L0C_TO_UB = {int(target.has_path('L0C', 'UB'))};\n"
-        f"{_lookup('dtypes_of', by_instruction)}{_lookup('casts_from', by_source)}}}\n"
+        f"{_lookup('dtypes_of', by_instruction)}{_lookup('casts_from', by_source)}"
+        f"{_lookup('accumulator_of', by_factor)}}}\n"
     )
 
 
@@ -35,7 +37,7 @@ def _mask(dtypes: Iterable[str]) -> str:
     return " | ".join(known) or "0"
 
 
-def _lookup(function: str, table: dict[str, tuple[str, ...]]) -> str:
+def _lookup(function: str, table: Mapping[str, Iterable[str]]) -> str:
     cases = "".join(f"    case {key}: return {_mask(dtypes)};\n" for key, dtypes in table.items())
     return (
         f"constexpr unsigned {function}(uint64_t what) {{\n"

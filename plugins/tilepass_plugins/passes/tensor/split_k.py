@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
+import math
+from functools import reduce
 
 import attrs
 
@@ -10,6 +11,7 @@ import tilepass as tp
 from tilepass_plugins.analyses.matmul_plans import Pins, Planner, Problem
 from tilepass_plugins.dialects import tensor, tile
 from tilepass_plugins.dialects.gm import GM
+from tilepass_plugins.dialects.tensor.terms import Term, terms_of
 
 _SHORTEST_PART = 128
 _MOST_ADDS = 4
@@ -54,24 +56,29 @@ class SplitK(tp.Pass):
             if (parts := min(chosen[problem], problem.k)) > 1:
                 context.remark(f"K {problem.k} is cut into {parts} parts", op.location)
                 accumulator = tile.accumulator_of(context.target, problem.dtype)
-                split = _split(context.rewriter.before(op), op, problem, parts, accumulator)
-                context.rewriter.replace(op, split)
+                a, b, *bias = terms_of(op, context.rewriter.before(op))
+                total = _split(a, b, bias, parts, accumulator)
+                context.rewriter.replace(op, total.cast(op.result.dtype).value)
 
 
 def _problem(op: tp.Operation) -> Problem | None:
-    """The product, if it is of two static matrices."""
-    a, b = op.operands[:2]
-    sizes = [size for size in (*a.shape, *b.shape) if isinstance(size, int) and size > 0]
-    if len(sizes) != 4 or len(op.result.shape) != 2:
+    """The product, if its sizes are static."""
+    (a, b, *_), shape = op.operands, op.result.shape
+    sizes = [size for size in (*shape, a.shape[-1]) if isinstance(size, int) and size > 0]
+    if len(sizes) <= len(shape):
         return None
-    return Problem(a.dtype, 1, sizes[0], sizes[1], sizes[3], op.result.dtype)
+    *batch, m, n, k = sizes
+    if all(size == 1 for size in b.shape[:-2]):  # Such a batch is only more rows.
+        return Problem(a.dtype, 1, math.prod(batch) * m, k, n, op.result.dtype)
+    return Problem(a.dtype, math.prod(batch), m, k, n, op.result.dtype)
 
 
 def _best_parts(target: tp.Target, problem: Problem) -> int:
     cores = target.cores.cube
-    most = min(cores, problem.k // _SHORTEST_PART)
+    most = min(cores // problem.batch, problem.k // _SHORTEST_PART)
+    elements = problem.batch * problem.m * problem.n
     # A result with a full accumulator for each core needs no help.
-    if most < 2 or problem.m * problem.n * 8 > cores * target.memory(tile.L0C).usable:
+    if most < 2 or elements * 8 > cores * target.memory(tile.L0C).usable:
         return 1
     accumulator = tile.accumulator_of(target, problem.dtype)
     join_rate = min(target.gm_rate, target.cores.vector * target.path(GM, "UB").rate)
@@ -79,14 +86,16 @@ def _best_parts(target: tp.Target, problem: Problem) -> int:
     def cycles(parts: int) -> float:
         if parts == 1:
             return Planner(target, problem, cores, Pins()).best()[0]
-        part = attrs.evolve(problem, batch=parts, k=problem.k // parts, result=accumulator)
+        part = attrs.evolve(
+            problem, batch=problem.batch * parts, k=problem.k // parts, result=accumulator
+        )
         leftover = problem.k % parts > 0
-        moved = problem.m * problem.n * accumulator.size * (parts + 1 + 2 * leftover)
+        moved = elements * accumulator.size * (parts + 1 + 2 * leftover)
         joining = _JOIN_START * (1 + leftover) + moved / join_rate
         return Planner(target, part, cores, Pins()).best()[0] + joining
 
     best, least = 1, cycles(1)
-    for parts in (count for count in range(2, most + 1) if cores % count == 0):
+    for parts in (count for count in range(2, most + 1) if cores // problem.batch % count == 0):
         if (cost := cycles(parts)) < least:
             best, least = parts, cost
         elif parts > 2 * best:
@@ -94,36 +103,33 @@ def _best_parts(target: tp.Target, problem: Problem) -> int:
     return best
 
 
-def _split(
-    build: tp.Builder, op: tp.Operation, problem: Problem, parts: int, accumulator: tp.DType
-) -> tp.Value:
-    (a, b, *bias), m, n = op.operands, problem.m, problem.n
-    length, leftover = divmod(problem.k, parts)
+def _split(a: Term, b: Term, bias: list[Term], parts: int, accumulator: tp.DType) -> Term:
+    k = int(a.shape[-1])
+    length, leftover = divmod(k, parts)
 
-    def cut(start: int, size: int) -> tuple[tp.Value, tp.Value]:
-        if size == problem.k:
-            return a, b
-        return (
-            build(tensor.view, a, offset=[0, start], shape=[m, size]),
-            build(tensor.view, b, offset=[start, 0], shape=[size, n]),
-        )
-
-    def cast(value: tp.Value, dtype: tp.DType) -> tp.Value:
-        return value if value.dtype is dtype else build(tensor.cast, value, dtype=dtype.name)
+    def cut(start: int, size: int) -> tuple[Term, Term]:
+        return _slice(a, -1, start, size), _slice(b, -2, start, size)
 
     left, right = cut(0, parts * length)
-    left = build(tensor.reshape, left, shape=[m, parts, length])
-    left = build(tensor.transpose, left, order=[1, 0, 2])
-    right = build(tensor.reshape, right, shape=[parts, length, n])
-    stacked = build(tensor.matmul, left, right, dtype=accumulator.name)
+    rank = len(a.shape) + 1
+    left = left.reshape((*a.shape[:-1], parts, length))
+    left = left.apply(tensor.transpose, order=[*range(rank - 3), rank - 2, rank - 3, rank - 1])
+    right = right.reshape((*b.shape[:-2], parts, length, b.shape[-1]))
+    stacked = left.apply(tensor.matmul, right, dtype=accumulator.name)
     if parts > _MOST_ADDS:
-        sums = [build(tensor.reduce_sum, stacked, axes=[0])]
+        sums = [stacked.apply(tensor.reduce_sum, axes=[len(stacked.shape) - 3])]
     else:
-        sums = [
-            build(tensor.view, stacked, offset=[i, 0, 0], shape=[1, m, n]) for i in range(parts)
-        ]
-    terms = [build(tensor.reshape, each, shape=[m, n]) for each in sums]
+        sums = [_slice(stacked, -3, part, 1) for part in range(parts)]
+    terms = [each.reshape((*stacked.shape[:-3], *stacked.shape[-2:])) for each in sums]
     if leftover:
-        terms.append(build(tensor.matmul, *cut(parts * length, leftover), dtype=accumulator.name))
-    terms += [cast(each, accumulator) for each in bias]
-    return cast(reduce(partial(build, tensor.add), terms), op.result.dtype)
+        left, right = cut(parts * length, leftover)
+        terms.append(left.apply(tensor.matmul, right, dtype=accumulator.name))
+    return reduce(Term.__add__, [*terms, *(row.cast(accumulator) for row in bias)])
+
+
+def _slice(x: Term, axis: int, start: int, size: int) -> Term:
+    if x.shape[axis] == size:
+        return x
+    offset, shape = [0] * len(x.shape), list(x.shape)
+    offset[axis], shape[axis] = start, size
+    return x.apply(tensor.view, offset=offset, shape=shape)

@@ -125,6 +125,14 @@ template <class Mat, class T> TILEPASS_FUNCTION void load_matrix(Mat& to, int64_
   }
 }
 
+// Copies the accumulator at `address` into the UB of one vector core, or half of it into each of two.
+template <int Cores, class To, class From> TILEPASS_FUNCTION void deal(To& to, From& from, int64_t address) {
+  using Sums = Acc<typename From::DType, From::Rows, From::Cols, DYNAMIC, DYNAMIC>;
+  Sums sums(Cores == 1 ? from.GetValidRow() : (from.GetValidRow() + 15) / 16 * 16, from.GetValidCol());
+  TASSIGN(sums, address);
+  TMOV<To, Sums, Cores == 1 ? AccToVecMode::SingleModeVec0 : AccToVecMode::DualModeSplitM>(to, sums);
+}
+
 // A convolution's window over an image, and the zeros around that.
 struct Sliding {
   int64_t height, width, taps_down, taps_across, stride_down, stride_across, gap_down, gap_across, top, left, bottom, right;

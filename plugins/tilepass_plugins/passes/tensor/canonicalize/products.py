@@ -17,13 +17,17 @@ def _sole_product(value: tp.Value, user: tp.Operation) -> tp.Operation | None:
 def fold_bias(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     for value, bias in op.operands, op.operands[::-1]:
         product = _sole_product(value, op)
-        if not product or len(product.operands) > 2 or bias is value:
+        if not product or bias is value:
+            continue
+        a, b, *earlier = product.operands
+        if earlier and value.dtype.is_float:  # Adding two biases first would round otherwise.
             continue
         last = value.shape[-1:] if product.definition is tensor.matmul else (value.shape[1], 1, 1)
         is_row = tp.same_shape(bias.shape, (1,) * (len(bias.shape) - len(last)) + last)
         if is_row and tp.same_shape(value.shape, op.result.shape):
             row = builder(tensor.reshape, bias, shape=last[:1])
-            return builder(product.definition, *product.operands, row, **product.attributes)
+            row = builder(tensor.add, earlier[0], row) if earlier else row
+            return builder(product.definition, a, b, row, **product.attributes)
     return None
 
 

@@ -10,14 +10,11 @@ import attrs
 import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.task_spaces import Port
-from tilepass_plugins.dialects import gm
+from tilepass_plugins.dialects import gm, tile
 from tilepass_plugins.dialects.tile.rules import BLOCK, UB, round_up
 from tilepass_plugins.passes.tensor.overlap_cores.hazards import Hazards
 from tilepass_plugins.passes.tensor.overlap_cores.pipelines import Pipelines
 from tilepass_plugins.passes.tensor.overlap_cores.program import Item, Step, steps_in
-
-_ROW_GROUP = 8
-"""Two vector cores part rows where the cube parts an accumulator: at half of its fractals."""
 
 
 class Ring(NamedTuple):
@@ -35,8 +32,12 @@ class Ring(NamedTuple):
 
 
 def share_length(length: sym.Size, vectors: int) -> sym.Size:
-    """How much of an axis each vector core takes, if there is enough."""
-    return length if vectors == 1 else _ROW_GROUP * sym.ceildiv(length, _ROW_GROUP * vectors)
+    """How much of an axis each vector core takes, if there is enough. Two share as `tile.deal`."""
+    return (
+        length
+        if vectors == 1
+        else tile.dealt_rows(2 * sym.ceildiv(length, vectors) if vectors > 2 else length)
+    )
 
 
 def lay_out(

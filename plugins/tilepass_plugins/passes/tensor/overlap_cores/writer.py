@@ -219,7 +219,7 @@ class _Writer:
         return port if ring is None else ring.placed(port, self.block, _PART, trip.number)
 
     def _mark(self, port: Port, op: tp.Operation, trip: _Trip, rewriter: tp.Rewriter) -> None:
-        """Tell `tile-matmul` what to keep in L1, and `hand-over` which slot a view is."""
+        """Tell `tile-matmul` what to keep in L1, and `keep-on-chip` which slot a view is."""
         if (panel := trip.panels.get(port.op)) is not None:
             reload = sym.substitute(panel.reload, trip.index)
             rewriter.set_attributes(op, panel=panel.name, reload=reload)

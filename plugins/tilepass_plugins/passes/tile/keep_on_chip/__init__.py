@@ -12,6 +12,7 @@ from tilepass_plugins.dialects import gm, machine, tile
 from tilepass_plugins.dialects.tile.rules import UB
 from tilepass_plugins.passes.tile.keep_on_chip.forwarding import forward
 from tilepass_plugins.passes.tile.keep_on_chip.homes import Home, Unfit, home_of
+from tilepass_plugins.passes.tile.keep_on_chip.inboxes import hand_over
 
 _KINDS = ("private", "carried", "produced")
 
@@ -22,7 +23,8 @@ class KeepOnChip(tp.Pass):
 
     The kernel lists them among its parameters. One that is `private` is scratch, and leaves GM
     altogether. One that is `carried` is loaded before the loop and, if it changes, stored after
-    it. One that is `produced` is only stored.
+    it. One that is `produced` is only stored. In a mixed kernel, the products for which UB has
+    an inbox go there straight from L0C.
 
         loop (...) {                         tile.load %home, %total
           tile.load %a, %total               loop (...) {
@@ -38,12 +40,15 @@ class KeepOnChip(tp.Pass):
 
     def run(self, module: tp.Module, context: tp.Context) -> None:
         for kernel in gm.kernels(module):
-            if any(kind in kernel.attributes for kind in _KINDS):
+            if kernel["core"] == "mixed" or any(kind in kernel.attributes for kind in _KINDS):
                 _keep(kernel, context)
 
 
 def _keep(kernel: tp.Function, context: tp.Context) -> None:
     rewriter, target = context.rewriter, context.target
+    gone, loads = hand_over(kernel, context)
+    for load in loads:
+        forward(load, context, is_inbox=True)
     kinds = {kernel.parameters[at]: kind for kind in _KINDS for at in kernel.get(kind, ())}
     copies: dict[tp.Value, list[tuple[tp.Operation, sym.Facts]]] = {each: [] for each in kinds}
     for op, facts in tp.walk_with_facts(kernel.body, tp.function_facts(kernel)):
@@ -59,7 +64,7 @@ def _keep(kernel: tp.Function, context: tp.Context) -> None:
                 f"a value stays in GM: {reason}", found[0][0].location if found else None
             )
     free = target.memory(UB).usable - kernel.get("dcache", 0) - _most_in_use(kernel)
-    loads, gone = [], set()
+    loads = []
     for home in sorted(homes, key=lambda home: home.bytes):
         place, kind = home.copies[0].op.location, kinds[home.parameter]
         if home.bytes > free:
@@ -70,7 +75,7 @@ def _keep(kernel: tp.Function, context: tp.Context) -> None:
             gone |= {home.parameter} if kind == "private" else set()
             context.remark(f"a value of {home.bytes:,} bytes stays in UB", place)
     for load in loads:
-        forward(load, rewriter)
+        forward(load, context)
     for op in reversed(list(kernel.walk())):
         if op.definition in (gm.view, gm.view_type, tile.view, tile.alloc) and not op.result.users:
             rewriter.erase(op)

@@ -8,47 +8,68 @@ from tilepass_plugins.analyses.accesses import Access, accesses
 from tilepass_plugins.dialects import tile
 
 
-def forward(copy: tp.Operation, rewriter: tp.Rewriter) -> None:
-    """Erase `copy`, if nothing else fills its buffer and its source outlasts all the readers."""
+def forward(copy: tp.Operation, context: tp.Context, is_inbox: bool = False) -> None:
+    """Erase `copy`, if its source can serve all that read its result.
+
+    Signals guard an inbox against the vector pipe alone, so no other may read it.
+    """
     to, source, *_ = accesses(copy)
-    made, origin = to.operand.producer, source.operand.producer
+    made, origin, rewriter = to.operand.producer, source.operand.producer, context.rewriter
     assert made is not None and origin is not None
-    readers = {
-        op: [access for access in accesses(op) if access.buffer is to.buffer]
-        for view in to.buffer.users
-        for op in view.result.users
-        if op is not copy
-    }
-    reads = [access for found in readers.values() for access in found]
-    if (
-        to.operand.type != source.operand.type
-        or any(read.writes or read.slot != to.slot or not _lies_in(read, to) for read in reads)
-        or not _all_come_before_a_write(set(readers), copy, source.buffer)
-    ):
+    if to.operand.type != source.operand.type or (reads := _reads(copy, to, source)) is None:
         return
-    shift = origin.get("offset", 0) - made.get("offset", 0)
-    for op, found in readers.items():
-        builder, moved = rewriter.before(op), {}
-        for old in dict.fromkeys(read.operand for read in found):
+    if is_inbox and any(tile.pipe_of(op, context.target) != "V" for op in reads):
+        return
+    shift, slot = origin.get("offset", 0) - made.get("offset", 0), source.slot
+    for op, positions in reads.items():
+        builder, operands = rewriter.before(op), list(op.operands)
+        moved: dict[tp.Value, tp.Value] = {}
+        for at in positions:
+            old = operands[at]
             assert old.producer is not None
             valid, offset = old.producer["valid"], sym.norm(old.producer.get("offset", 0) + shift)
-            moved[old] = tile.tile_in(builder, source.buffer, old.buffer, valid, 0, offset)
-        rewriter.set_operands(op, [moved.get(operand, operand) for operand in op.operands])
+            if old not in moved:
+                moved[old] = tile.tile_in(builder, source.buffer, old.buffer, valid, slot, offset)
+            operands[at] = moved[old]
+        rewriter.set_operands(op, operands)
     rewriter.erase(copy)
 
 
-def _lies_in(read: Access, written: Access) -> bool:
-    return written.start <= read.start and read.stop <= written.start + written.operand.buffer.bytes
-
-
-def _all_come_before_a_write(
-    readers: set[tp.Operation], copy: tp.Operation, home: tp.Value
-) -> bool:
-    op = copy.next
-    while op is not None and readers:
+def _reads(copy: tp.Operation, to: Access, source: Access) -> dict[tp.Operation, list[int]] | None:
+    """The operands that read what `copy` wrote. None if they cannot all be told, or moved."""
+    unseen = {op for view in to.buffer.users for op in view.result.users} - {copy}
+    reads: dict[tp.Operation, list[int]] = {}
+    is_stale, op = False, copy.next
+    while op is not None and unseen:
         for inner in op.walk():
-            if any(access.writes and access.buffer is home for access in accesses(inner)):
-                return False
-            readers.discard(inner)
+            unseen.discard(inner)
+            found = list(accesses(inner))
+            is_stale |= any(each.writes and each.buffer is source.buffer for each in found)
+            own = [(at, each) for at, each in enumerate(found) if _may_meet(each, to)]
+            for at, each in own:
+                if each.role == "r" and not is_stale and _lies_in(each, to):
+                    reads.setdefault(inner, []).append(at)
+                elif each.role != "w" or inner is not op or not _is_same_tile(each, to):
+                    return None
+            if any(each.writes for _, each in own):
+                return reads
+        if is_stale and op.regions and not reads.keys().isdisjoint(op.walk()):
+            return None  # The next trip of a loop would read what this one wrote.
         op = op.next
-    return not readers
+    return None if unseen else reads
+
+
+def _may_meet(access: Access, written: Access) -> bool:
+    meets = access.start < written.stop and written.start < access.stop
+    return access.buffer is written.buffer and meets
+
+
+def _lies_in(read: Access, written: Access) -> bool:
+    end = written.start + written.operand.buffer.bytes
+    return read.slot == written.slot and written.start <= read.start and read.stop <= end
+
+
+def _is_same_tile(a: Access, b: Access) -> bool:
+    first, second = a.operand.producer, b.operand.producer
+    assert first is not None and second is not None
+    return a.operand.type == b.operand.type and first.attributes == second.attributes

@@ -44,9 +44,11 @@ class Copy:
     def is_store(self) -> bool:
         return self.op.definition is tile.store
 
-    def rewrite(self, home: tp.Value, builder: tp.Builder) -> tp.Operation:
+    def rewrite(self, home: tp.Value, builder: tp.Builder, slot: sym.Size = 0) -> tp.Operation:
         assert self.tile.producer is not None
-        part = tile.tile_in(builder, home, self.type, self.tile.producer["valid"], 0, self.offset)
+        part = tile.tile_in(
+            builder, home, self.type, self.tile.producer["valid"], slot, self.offset
+        )
         to, source = (part, self.tile) if self.is_store else (self.tile, part)
         return builder.do(
             self.instruction, to, *[source] * (1 + (self.instruction is tile.maximum))
@@ -103,6 +105,17 @@ def home_of(
         if None not in copies and not any(width % each.tile.dtype.size for each in touched):
             return Home(parameter, rows, width, [copy for copy in copies if copy])
     raise Unfit(f"its parts do not start on blocks of {BLOCK} bytes")
+
+
+def copy_in_place(
+    op: tp.Operation, facts: sym.Facts, base: tp.Operation, size: int, target: tp.Target
+) -> Copy:
+    """A load or store as a copy, if the `size` bytes from the view `base` on lie in UB as in GM."""
+    touched = _rows_of(op, facts, {})
+    first = sym.norm(touched.first - base["offset"] * base.result.dtype.size)
+    if (copy := _copy(touched._replace(first=first), 1, size, target)) is None:
+        raise Unfit(f"its parts do not start on blocks of {BLOCK} bytes")
+    return copy
 
 
 def _has_cores(op: tp.Operation) -> bool:

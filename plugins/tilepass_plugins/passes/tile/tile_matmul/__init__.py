@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -11,16 +13,26 @@ from tilepass import sym
 from tilepass_plugins.analyses.matmul_plans import RESIDENTS, Pins, Plan, Planner, Problem
 from tilepass_plugins.dialects import gm, tile
 from tilepass_plugins.passes.tile.tile_matmul.guests import Guest, loop_around, lower_together
-from tilepass_plugins.passes.tile.tile_matmul.nest import Nest
+from tilepass_plugins.passes.tile.tile_matmul.nest import Nest, cases
 from tilepass_plugins.passes.tile.tile_matmul.product import Product
 from tilepass_plugins.passes.tile.tile_matmul.shares import Names, Shares, fresh_names
 
-_TYPICAL = 1024
+_TYPICAL = 3072
 """What a size with no known bound is planned for."""
 
 
 def _size(*candidates: int) -> Any:
     return attrs.field(default=None, metadata={"tune": candidates})
+
+
+class _Choice(NamedTuple):
+    planner: Planner
+    plan: Plan
+
+    def __str__(self) -> str:
+        problem, cycles = self.planner.problem, self.planner.cycles(self.plan)
+        sizes = f"{problem.batch} x M {problem.m}, K {problem.k}, N {problem.n}"
+        return f"{sizes}: {self.plan}; an estimated {cycles:,.0f} cycles"
 
 
 @attrs.frozen
@@ -79,7 +91,7 @@ class TileMatmul(tp.Pass):
             raise tp.Error("'split' and 'l1_depth' must be positive")
 
     def run(self, module: tp.Module, context: tp.Context) -> None:
-        plans: dict[tuple[Problem, int], tuple[Planner, float, Plan]] = {}
+        plan = functools.cache(functools.partial(_planned, context.target))
         for kernel in gm.kernels(module):
             if kernel["core"] == "vector":
                 continue
@@ -88,7 +100,7 @@ class TileMatmul(tp.Pass):
                 if loop is None or not lower_together(loop, guests, names, context):
                     for guest in guests:
                         try:
-                            self._lower(kernel, guest, names, context, plans)
+                            self._lower(kernel, guest, names, context, plan)
                         except tp.Error as error:
                             raise error.at(guest.task.location) from None
 
@@ -98,29 +110,26 @@ class TileMatmul(tp.Pass):
         guest: Guest,
         names: Names,
         context: tp.Context,
-        plans: dict[tuple[Problem, int], tuple[Planner, float, Plan]],
+        plan: Callable[[Problem, int, Pins], list[_Choice]],
     ) -> None:
-        rewriter, target, (task, facts, product, problem) = context.rewriter, context.target, guest
-        builder = rewriter.before(task)
-        is_spread = "indices" not in kernel.attributes
-        key = _, cores = problem, target.cores.cube if is_spread else 1
-        if key not in plans:
-            planner = Planner(target, problem, cores, self._pins(problem, is_spread))
-            plans[key] = planner, *planner.best()
-        planner, cycles, plan = plans[key]
-        context.remark(
-            f"{problem.batch} x M {problem.m}, K {problem.k}, N {problem.n}: {plan}; "
-            f"an estimated {cycles:,.0f} cycles",
-            builder.location,
-        )
+        rewriter, (task, facts, product, problem) = context.rewriter, guest
+        builder, is_spread = rewriter.before(task), "indices" not in kernel.attributes
+        cores = context.target.cores.cube if is_spread else 1
+        choices = plan(problem, cores, self._pins(problem, is_spread))
+        shares = Shares.whole(product)
         if is_spread:
-            shares = Shares.spread(product, plan, cores, self.split is not None, names)
+            shares = Shares.spread(product, *choices[0], names)
             rewriter.set_attributes(
                 kernel, indices=[shares.block], blocks=shares.blocks, tiling=shares.tiling or None
             )
-        else:
-            shares = Shares.whole(product)
-        Nest(product, planner, plan, shares, facts, names).emit(builder)
+        rest = Nest(product, *choices[0], shares, names).emit_empty(builder, facts)
+        for choice in choices:
+            if (case := rest) is None:
+                break
+            if choice is not choices[-1]:
+                case, rest = cases(case, sym.less_equal(product.k, choice.planner.problem.k))
+            context.remark(str(choice), builder.location)
+            Nest(product, *choice, shares, names).emit(case, product.k)
         rewriter.erase(task)
 
     def _pins(self, problem: Problem, is_spread: bool) -> Pins:
@@ -156,4 +165,18 @@ def _problem(product: Product, facts: sym.Facts) -> Problem:
     batch = max(facts.upper(product.batch) or 1, 1)
     dtype, result = product.a.buffer.dtype, product.c.buffer.dtype
     has_bias, is_bounded = product.bias is not None, bounds[1] is not None
-    return Problem(dtype, batch, m, k, n, result, has_bias, is_bounded, product.window)
+    is_fixed = all(isinstance(size, int) for size in (product.batch, product.m, product.n))
+    return Problem(dtype, batch, m, k, n, result, has_bias, is_bounded, product.window, is_fixed)
+
+
+def _planned(target: tp.Target, problem: Problem, cores: int, pins: Pins) -> list[_Choice]:
+    """A plan; before it, for a K without a bound, one for a K so short that it stays in L1."""
+    planner = Planner(target, problem, cores, pins)
+    choices = [_Choice(planner, planner.best()[1])]
+    if not problem.k_is_bounded:
+        short = attrs.evolve(problem, k=planner.longest_panel(), k_is_bounded=True)
+        planner = Planner(target, short, cores, pins)
+        cycles, plan = planner.best()
+        if plan.resident != "none" and cycles < 0.95 * planner.cycles(choices[0].plan):
+            choices.insert(0, _Choice(planner, plan))
+    return choices

@@ -61,7 +61,9 @@ def lower_together(
         height, width = (_bound(size, facts) for size in (product.m, product.n))
         shares = attrs.evolve(Shares.whole(product), height=height, width=width)
         planner = Planner(context.target, problem, 1, Pins())
-        Nest(product, planner, planned.plan, shares, facts, names, trip, panels).emit(builder)
+        nest = Nest(product, planner, planned.plan, shares, names, trip, panels)
+        if (rest := nest.emit_empty(builder, facts)) is not None:
+            nest.emit(rest, product.k)
         context.rewriter.erase(task)
     return True
 

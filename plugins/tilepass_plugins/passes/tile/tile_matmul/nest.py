@@ -49,24 +49,12 @@ class Nest:
     planner: Planner
     plan: Plan
     shares: Shares
-    facts: sym.Facts
     names: Names
     trip: sym.Size = 0
     """Of the loop around the product, so that slots go on taking turns from one to the next."""
     panels: dict[str, tp.Value] = attrs.field(factory=dict)
     """The operands, "a" or "b", that lie whole in L1 already."""
     rings: dict[str, _Ring] = attrs.field(factory=dict, init=False)
-
-    def emit(self, builder: tp.Builder) -> None:
-        k = self.product.k
-        if self.facts.at_most(1, k):
-            self._shares(builder, k)
-        elif k == 0:
-            self._shares(builder, 0)
-        else:
-            branch = builder.branch(sym.less(0, k))
-            self._shares(builder.inside(branch), k)
-            self._shares(builder.inside(branch, 1), 0)
 
     def _allocate(self, builder: tp.Builder) -> None:
         product, planner, plan = self.product, self.planner, self.plan
@@ -114,7 +102,16 @@ class Nest:
         inner, index = self._loop(place, stem, count, sym.ceildiv(most, step))
         return inner, index, _Span(whole.start + index * step, _piece(whole.length, step, index))
 
-    def _shares(self, builder: tp.Builder, k: sym.Size) -> None:
+    def emit_empty(self, builder: tp.Builder, facts: sym.Facts) -> tp.Builder | None:
+        """Write the case that K is 0, if it can be. Gives the place for the other, if it can be."""
+        k = self.product.k
+        if not facts.at_most(1, k):
+            empty, builder = cases(builder, sym.equal(k, 0))
+            self.emit(empty, 0)
+        return None if k == 0 else builder
+
+    def emit(self, builder: tp.Builder, k: sym.Size) -> None:
+        """For a `k` that is the number 0, or else is not 0 here."""
         product, shares, plan = self.product, self.shares, self.plan
         if 0 in (shares.count, product.m, product.n):
             return
@@ -267,6 +264,14 @@ def _unravelled(flat: sym.Size, shape: tp.Shape) -> list[sym.Size]:
             place.append(sym.mod(flat, shape[axis]))
             flat = sym.floordiv(flat, shape[axis])
     return place[::-1]
+
+
+def cases(builder: tp.Builder, condition: sym.Size) -> tuple[tp.Builder, tp.Builder]:
+    """Where to write for when `condition` holds, and for when it does not."""
+    if isinstance(condition, int):
+        return builder, builder
+    branch = builder.branch(condition)
+    return builder.inside(branch), builder.inside(branch, 1)
 
 
 def _when(builder: tp.Builder, condition: sym.Size) -> tp.Builder:

@@ -9,7 +9,7 @@ import attrs
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.analyses.matmul_plans import Plan
+from tilepass_plugins.analyses.matmul_plans import Plan, Planner, ways_to_cut
 from tilepass_plugins.dialects import tile
 from tilepass_plugins.passes.tile.tile_matmul.product import Product
 
@@ -54,9 +54,9 @@ class Shares:
         return cls(product.m, product.n, 1, 1, product.batch)
 
     @classmethod
-    def spread(
-        cls, product: Product, plan: Plan, cores: int, is_pinned: bool, names: Names
-    ) -> Shares:
+    def spread(cls, product: Product, planner: Planner, plan: Plan, names: Names) -> Shares:
+        """Over the cores. Unless all sizes are static, the host chooses the cut at each launch."""
+        cores = planner.cores
         tiling: dict[str, sym.Size] = {}
 
         def on_host(stem: str, size: sym.Size) -> sym.Size:
@@ -66,27 +66,29 @@ class Shares:
             tiling[name.name] = size
             return name
 
-        def side(extent: sym.Size, ways: sym.Size) -> sym.Size:
-            return tile.FRACTAL * sym.maximum(
-                sym.ceildiv(sym.ceildiv(extent, tile.FRACTAL), ways), 1
-            )
-
         m, n, batch = product.m, product.n, product.batch
         rows: sym.Size
         columns: sym.Size
-        if is_pinned or all(isinstance(size, int) for size in (m, n, batch)):
+        if planner.pins.split or all(isinstance(size, int) for size in (m, n, batch)):
             rows, columns = plan.split
         else:
-            # Rows get as many cores as they have tiles; what is left over cuts the columns.
             free = on_host("cores_each", sym.maximum(sym.floordiv(cores, sym.maximum(batch, 1)), 1))
-            spare = sym.floordiv(free, sym.maximum(sym.ceildiv(m, plan.m), 1))
-            most = sym.ceildiv(n, tile.FRACTAL)
-            columns = on_host("column_ways", sym.maximum(sym.minimum(spare, most), 1))
-            rows = sym.floordiv(free, columns)
-        height = on_host("share_rows", side(m, rows))
-        width = on_host("share_columns", side(n, columns))
+            # Each cost carries its cut in its last digit, so that the least names the best.
+            costs = []
+            for ways in ways_to_cut(free if isinstance(free, int) else cores):
+                cut = sym.minimum(ways, free)
+                sides = _side(m, sym.floordiv(free, cut)), _side(n, cut)
+                costs.append(planner.share_cost(plan, *sides) * cores + cut - 1)
+            columns = on_host("column_ways", sym.mod(sym.minimum(*costs), cores) + 1)
+            rows = sym.maximum(sym.floordiv(free, columns), 1)
+        height = on_host("share_rows", _side(m, rows))
+        width = on_host("share_columns", _side(n, columns))
         down = on_host("shares_down", sym.ceildiv(m, height))
         across = on_host("shares_across", sym.ceildiv(n, width))
         count = on_host("shares", batch * down * across)
         blocks = sym.minimum(count, cores)
         return cls(height, width, down, across, count, names("block"), blocks, cores, tiling)
+
+
+def _side(extent: sym.Size, ways: sym.Size) -> sym.Size:
+    return tile.FRACTAL * sym.maximum(sym.ceildiv(sym.ceildiv(extent, tile.FRACTAL), ways), 1)

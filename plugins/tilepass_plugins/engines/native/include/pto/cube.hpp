@@ -15,14 +15,14 @@ template <class C, class A, class B> PTO_INLINE void matmul(C& c, A& a, B& b, Ad
   static_assert(A::Loc == TileType::Left && B::Loc == TileType::Right && C::Loc == TileType::Acc,
                 "TMATMUL: multiplies L0A by L0B into L0C");
   static_assert(A::Rows == C::Rows && A::Cols == B::Rows && B::Cols == C::Cols, "TMATMUL: the shapes disagree");
-  static_assert(std::is_same_v<T, typename B::DType> && std::is_same_v<Sum, std::conditional_t<kIsFloat<T>, float, int32_t>>,
-                "TMATMUL: floats of one type give float, and int8 gives int32");
+  static_assert(std::is_same_v<T, typename B::DType>, "TMATMUL: the factors must be of one type");
+  static_assert(soc::accumulator_of(soc::kDtype<T>) == soc::kDtype<Sum>, "TMATMUL: this SoC has no such accumulator");
   PTO_CHECK_DTYPE(TMATMUL, T);
   const int m = a.valid.rows, k = a.valid.cols, n = b.valid.cols;
   PTO_REQUIRE(m > 0 && k > 0 && n > 0 && (m | k | n) < 4096, "TMATMUL: m %d, k %d and n %d must be 1 to 4095", m, k, n);
   require_shape("TMATMUL", b.valid, {k, n});
   require_shape("TMATMUL", c.valid, {m, n});
-  multiply({m, n}, k, c.strips(), addend, a.strips(), b.strips(), reinterpret_cast<Sum*>(this_core().memory + kScratchStart));
+  multiply({m, n}, k, c.strips(), addend, a.strips(), b.strips(), reinterpret_cast<Compute<Sum>*>(this_core().memory + kScratchStart));
 }
 
 // The same tile in the memory of another core of the block.
@@ -44,6 +44,7 @@ template <class C, class A, class B> PTO_INLINE void TMATMUL_ACC(C& c, C& c_in, 
 
 template <class C, class A, class B, class Bias> PTO_INLINE void TMATMUL_BIAS(C& c, A& a, B& b, Bias& bias) {
   static_assert(Bias::Loc == TileType::Bias && Bias::Rows == 1, "TMATMUL_BIAS: the bias is one row of the bias table");
+  static_assert(std::is_same_v<typename Bias::DType, typename C::DType>, "TMATMUL_BIAS: the bias has the accumulator's type");
   host::matmul(c, a, b, {{}, bias.address});
 }
 
@@ -52,6 +53,7 @@ template <class D, class A> PTO_INLINE void TEXTRACT(D& d, A& a, int row, int co
   PTO_REQUIRE(row >= 0 && col >= 0 && row + D::Rows <= A::Rows && col + D::Cols <= A::Cols,
               "TEXTRACT: a %dx%d tile at (%d, %d) lies outside its %dx%d source", D::Rows, D::Cols, row, col, A::Rows, A::Cols);
   if constexpr (host::kAreVectors<D, A>) {
+    PTO_CHECK_DTYPE(TMOV, typename D::DType);
     host::copy(d.valid, d.plane().bits(), a.plane().from(row, col).bits());
   } else {
     static_assert((D::Loc == TileType::Left || D::Loc == TileType::Right) && A::Loc == TileType::Mat && (A::isNZ || A::isZN),

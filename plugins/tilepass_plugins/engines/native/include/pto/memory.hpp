@@ -116,6 +116,7 @@ template <class TileT, class G> PTO_INLINE void TLOAD(TileT& tile, G& g) {
     host::copy(from.plane, tile.strips().bits(), host::Plane<T>{from.data, from.pitch});
   } else {
     static_assert(G::isND == TileT::isRowMajor, "TLOAD: ND fills a row-major tile, and DN a column-major one");
+    static_assert(!TileT::isRowMajor || TileT::Rows <= 4095, "TLOAD: a tile in UB has at most 4095 rows");
     host::load_window(tile.plane().bits(), from);
   }
 }

@@ -28,7 +28,7 @@ constexpr uint64_t key(const char* name) { return *name ? key(name + 1) * 131 + 
 }  // namespace pto::soc
 
 // Defines, in pto::soc: a capacity for each memory (UB_BYTES, ...), L0C_TO_UB,
-// and the sets dtypes_of(key(instruction)) and casts_from(type).
+// and the sets dtypes_of(key(instruction)), casts_from(type) and accumulator_of(type).
 #include <pto-soc.hpp>
 
 namespace pto::soc {

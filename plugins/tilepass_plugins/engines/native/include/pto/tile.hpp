@@ -45,7 +45,7 @@ struct Tile {
   static constexpr bool isNZ = !isRowMajor && Box == SLayout::RowMajor, isZN = isRowMajor && Box == SLayout::ColMajor;
 
   // A fractal is 16 lines of one block. An accumulator's lines have 16 elements.
-  static constexpr int kLine = FractalBytes / 16 / sizeof(T);
+  static constexpr int kLine = Where == TileType::Acc ? 16 : FractalBytes / 16 / sizeof(T);
 
   static_assert(soc::kDtype<T> != 0, "Tile: unknown element type");
   static_assert(R > 0 && C > 0 && ValidRows <= R && ValidCols <= C, "Tile: the valid shape must fit the tile");

@@ -21,6 +21,10 @@ struct Binary16 {
     return __builtin_ia32_vcvtph2ps512_mask(bits_as<short>(bits), Floats{}, -1, 4);
 #elif defined(PTO_HOST_F16C)
     return __builtin_ia32_vcvtph2ps256(bits_as<short>(bits));
+#elif defined(__aarch64__)
+    Floats wide;
+    asm("fcvtl %0.4s, %1.4h" : "=w"(wide) : "w"(bits));
+    return wide;
 #else
     const Words wide = lanes_as<uint32_t>(bits), shifted = (wide & 0x7fff) << 13;
     const Words finite = (Words)((Floats)shifted * 0x1p112f);  // moves the bias, subnormals included
@@ -33,6 +37,10 @@ struct Binary16 {
     return (Shorts)__builtin_ia32_vcvtps2ph512_mask(value, 0, Vector<short>{}, -1);
 #elif defined(PTO_HOST_F16C)
     return (Shorts)__builtin_ia32_vcvtps2ph256(value, 0);
+#elif defined(__aarch64__)
+    Shorts bits;
+    asm("fcvtn %0.4h, %1.4s" : "=w"(bits) : "w"(value));
+    return bits;
 #else
     const Words size = (Words)value & 0x7fffffff;
     const Words normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;

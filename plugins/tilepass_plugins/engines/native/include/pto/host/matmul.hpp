@@ -20,7 +20,7 @@ template <class C> struct Addend {
   const C* row;
 };
 
-// Copies columns [first, first + extent.cols) to a plane of the accumulator's type.
+// Copies columns [first, first + extent.cols) to a plane of the type in which sums are computed.
 template <class C, class T> PTO_LOOP void widen(Extent extent, Plane<C> to, Strips<T> from, int first) {
   constexpr int N = lesser(kLanes<C>, Strips<T>::kColumns);
   for (int c = 0; c < extent.cols; c += N) {
@@ -31,10 +31,11 @@ template <class C, class T> PTO_LOOP void widen(Extent extent, Plane<C> to, Stri
 
 // Columns [col, col + Vectors * lanes) of the result. `b` holds just those columns.
 template <int Vectors, class C>
-PTO_LOOP void multiply_panel(int rows, int depth, int col, Accumulator<C> to, Addend<C> addend, Plane<C> a, const C* b) {
+PTO_LOOP void multiply_panel(int rows, int depth, int col, Accumulator<C> to, Addend<C> addend, Plane<Compute<C>> a,
+                             const Compute<C>* b) {
   constexpr int N = kLanes<C>;
   constexpr int kRows = Vectors == 1 ? kNarrowBlockRows : kBlockRows;
-  using V = Vector<C>;
+  using V = Vector<Compute<C>>;
   for (int row = 0; row < rows; row += kRows) {
     V sums[kRows][Vectors] = {};
 #pragma GCC unroll 4
@@ -42,11 +43,11 @@ PTO_LOOP void multiply_panel(int rows, int depth, int col, Accumulator<C> to, Ad
       const Plane<C> start = addend.matrix.data ? addend.matrix.strip(row, col + j * N) : Plane<C>{};
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
-        if (start.data) sums[i][j] = read<V>(start.row(i));
-        else if (addend.row) sums[i][j] = read<V>(addend.row + col + j * N);
+        if (start.data) sums[i][j] = load(start.row(i));
+        else if (addend.row) sums[i][j] = load(addend.row + col + j * N);
       }
     }
-    const C* panel = b;
+    const Compute<C>* panel = b;
     for (int k = 0; k < depth; ++k, panel += Vectors * N) {
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
@@ -57,23 +58,23 @@ PTO_LOOP void multiply_panel(int rows, int depth, int col, Accumulator<C> to, Ad
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) {
 #pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) write(to.strip(row, col + j * N).row(i), sums[i][j]);
+      for (int i = 0; i < kRows; ++i) store(to.strip(row, col + j * N).row(i), sums[i][j]);
     }
   }
 }
 
 // to = addend + a b. `scratch` has room for both operands, widened.
 template <class C, class T>
-PTO_LOOP void multiply(Extent extent, int depth, Accumulator<C> to, Addend<C> addend, Strips<T> a, Strips<T> b, C* scratch) {
+PTO_LOOP void multiply(Extent extent, int depth, Accumulator<C> to, Addend<C> addend, Strips<T> a, Strips<T> b, Compute<C>* scratch) {
   constexpr int N = kLanes<C>;
   const int rows = round_up(extent.rows, kNarrowBlockRows);
-  const Plane<C> left{scratch, round_up(depth, 16)};
+  const Plane<Compute<C>> left{scratch, round_up(depth, 16)};
   widen({rows, depth}, left, a, 0);
-  C* const panel = left.row(rows);
+  Compute<C>* const panel = left.row(rows);
   for (int col = 0; col < extent.cols;) {
     const bool is_whole = extent.cols - col > (kBlockVectors - 1) * N;
     const int width = is_whole ? kBlockVectors * N : N;
-    widen({depth, lesser(width, extent.cols - col)}, Plane<C>{panel, width}, b, col);
+    widen({depth, lesser(width, extent.cols - col)}, Plane<Compute<C>>{panel, width}, b, col);
     if (is_whole) multiply_panel<kBlockVectors>(rows, depth, col, to, addend, left, panel);
     else multiply_panel<1>(rows, depth, col, to, addend, left, panel);
     col += width;

@@ -10,8 +10,7 @@ import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.analyses.accesses import Access, accesses, gm_span
 from tilepass_plugins.dialects import gm, tensor
-
-_MOST_CORNERS, _NEAR_AN_END = 64, 4
+from tilepass_plugins.passes.machine.gm_bounds.witnesses import can_run, iterations_of
 
 
 @attrs.frozen
@@ -56,9 +55,9 @@ def _running_facts(function: tp.Function) -> sym.Facts:
 
 def _refuse_if_sure_to_fail(require: tp.Operation, function: tp.Function) -> None:
     condition = require["condition"]
-    for corner in _corners(require, function, names := sym.free(condition)):
-        if not sym.evaluate(condition, corner):
-            when = ", ".join(f"{name}={corner[name]}" for name in sorted(names))
+    for iteration in iterations_of(require, function, names := sym.free(condition)):
+        if not sym.evaluate(condition, iteration):
+            when = ", ".join(f"{name}={iteration[name]}" for name in sorted(names))
             raise tp.Error(require["message"] + f" ({when})" * bool(when), require.location)
 
 
@@ -107,73 +106,25 @@ class _Box:
         may_be_empty = [count for count in self.extent if not facts.at_most(1, count)]
         for axis, low, high in doubts:
             is_outside = sym.less(high, low)
-            if not may_be_empty and _is_bound_to_be_less(high, low, facts):
+            # In code that never runs, anything can be proved.
+            if not may_be_empty and facts.at_most(high + 1, low) and can_run(op, function):
                 raise self._out_of_range(op, axis, {})
             fault = sym.all_of(is_outside, *may_be_empty)
-            for corner in _corners(op, function, sym.free(fault)):
-                if sym.evaluate(fault, corner):
-                    raise self._out_of_range(op, axis, corner)
+            for iteration in iterations_of(op, function, sym.free(fault)):
+                if sym.evaluate(fault, iteration):
+                    raise self._out_of_range(op, axis, iteration)
         inside = sym.all_of(*(sym.less_equal(low, high) for _, low, high in doubts))
         return sym.any_of(inside, *(sym.equal(count, 0) for count in may_be_empty))
 
-    def _out_of_range(self, op: tp.Operation, axis: int, corner: dict[str, int]) -> tp.Error:
+    def _out_of_range(self, op: tp.Operation, axis: int, iteration: dict[str, int]) -> tp.Error:
         offset, extent = tp.map_sizes(
-            (self.offset, self.extent), lambda s: sym.substitute(s, corner)
+            (self.offset, self.extent), lambda s: sym.substitute(s, iteration)
         )
         start, stop = offset[axis], sym.norm(offset[axis] + extent[axis])
-        when = ", ".join(f"{name} = {value}" for name, value in corner.items())
+        when = ", ".join(f"{name} = {value}" for name, value in iteration.items())
         return tp.Error(
             f"{self.unit}{sym.text(start)}:{sym.text(stop)} is out of range for axis {axis} of "
             f"{tp.shape_text(self.shape)}, in '{op.name}' of {tp.shape_text(extent)} at "
             f"{tp.shape_text(offset)}" + f" when {when}" * bool(when),
             op.location,
         )
-
-
-def _is_bound_to_be_less(a: sym.Size, b: sym.Size, facts: sym.Facts) -> bool:
-    """Whether `a < b`, short of a loop or branch that never runs, where anything can be proved."""
-    if not facts.at_most(a + 1, b):
-        return False
-    gaps = [high - low for low, high in facts.ranges.values() if None not in (low, high)]  # type: ignore[operator]
-    if any(facts.at_most(gap, -1) for gap in (*gaps, *facts.non_negative)):
-        return False
-    # A branch's condition may leave a loop inside it empty, in a way that no proof finds.
-    return sym.Facts(facts.ranges).at_most(a + 1, b) or all(facts.at_most(0, gap) for gap in gaps)
-
-
-def _corners(
-    op: tp.Operation, function: tp.Function, names: frozenset[str]
-) -> list[dict[str, int]]:
-    """Some iterations that are sure to reach `op`, if they give all of `names` values."""
-    blocks = function.get("blocks")
-    corners: list[dict[str, int]] = [{}]
-    for index in function.get("indices", ()) if isinstance(blocks, int) else ():
-        corners = [{index.name: block} for block in _ends(range(blocks))]
-    path = []
-    while (parent := op.parent) is not None:
-        path.append((parent, op.block is parent.regions[0]))
-        op = parent
-    for outer, is_first in reversed(path):
-        sizes = [size for key, size in outer.attributes.items() if key != "index"]
-        if not corners or any(
-            not sym.free(s) <= corners[0].keys() for s in tp.sizes_in(tuple(sizes))
-        ):
-            return []
-        if outer.definition is tp.IF:
-            corners = [c for c in corners if bool(sym.evaluate(outer["condition"], c)) == is_first]
-        elif outer.definition is tp.LOOP:
-            corners = [
-                corner | {outer["index"].name: value}
-                for corner in corners[:_MOST_CORNERS]
-                for value in _ends(_iterations(outer, corner))
-            ]
-    return [corner for corner in corners if names <= corner.keys()]
-
-
-def _iterations(loop: tp.Operation, known: dict[str, int]) -> range:
-    start, stop, step = (sym.evaluate(loop[name], known) for name in ("start", "stop", "step"))
-    return range(start, stop, step) if step else range(0)
-
-
-def _ends(values: range) -> list[int]:
-    return [*values[:_NEAR_AN_END], *values[_NEAR_AN_END:][-_NEAR_AN_END:]]

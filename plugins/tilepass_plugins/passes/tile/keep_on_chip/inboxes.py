@@ -1,0 +1,109 @@
+"""Sends the cube's results straight from L0C to the buffers in UB that `overlap-cores` set aside.
+
+An inbox has the layout of the scratch in GM that it replaces, but holds only one core's rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tilepass as tp
+from tilepass import sym
+from tilepass_plugins.analyses.accesses import accesses
+from tilepass_plugins.dialects import gm, machine, tile
+from tilepass_plugins.dialects.tile.rules import UB
+from tilepass_plugins.passes.tile.keep_on_chip.homes import Copy, Unfit, copy_in_place
+
+_Use = tuple[tp.Operation, sym.Facts]
+
+
+def hand_over(kernel: tp.Function, context: tp.Context) -> tuple[set[tp.Value], list[tp.Operation]]:
+    """Gives the parameters that are no longer used, and the copies that stand for loads."""
+    rewriter, gone, loads = context.rewriter, set(), []
+    channels: dict[int, dict[tp.Value, tp.Value]] = {}
+    for op in kernel.body:
+        if op.definition is tile.alloc and "inbox" in op.attributes:
+            channels.setdefault(op["channel"], {})[kernel.parameters[op["inbox"]]] = op.result
+            rewriter.set_attributes(op, inbox=None, channel=None)
+    if not channels:
+        return set(), []
+    ops = list(tp.walk_with_facts(kernel.body, tp.function_facts(kernel)))
+    vectors = max(op.get("count", 1) for op in kernel.body if op.definition is machine.on_core)
+    for number, inboxes in channels.items():
+        uses = [use for use in ops if use[0].block and _inbox_of(use[0], inboxes)]
+        try:
+            copies = _copies(uses, inboxes, context.target)
+        except Unfit as reason:
+            context.remark(f"the product goes through GM: {reason}", uses[0][0].location)
+            continue
+        for op, facts in uses:
+            inbox, builder = _inbox_of(op, inboxes), rewriter.before(op)
+            assert inbox is not None
+            if op in copies:
+                loads.append(copies[op].rewrite(inbox, builder, _slot_view(op)["slot"]))
+            else:
+                _deal(op, inbox, vectors, facts, builder)
+            rewriter.erase(op)
+        # The vector pipe now reads what the pipe that loads would have.
+        for op, _ in ops:
+            if op.get("channel") == number:
+                rewriter.set_attributes(op, pipe="V")
+        gone.update(inboxes)
+        context.remark("the product goes straight from L0C to UB", uses[0][0].location)
+    for op, _ in ops:
+        if op.definition is gm.view or "channel" in op.attributes:
+            rewriter.set_attributes(op, slot=None, channel=None)
+    return gone, loads
+
+
+def _inbox_of(op: tp.Operation, inboxes: dict[tp.Value, tp.Value]) -> tp.Value | None:
+    return next((inboxes[each.buffer] for each in accesses(op) if each.buffer in inboxes), None)
+
+
+def _slot_view(op: tp.Operation) -> tp.Operation:
+    """The view of one core's part of one slot, through which `op` reaches GM."""
+    box = next(value for value in op.operands if value.buffer.space == gm.GM)
+    while (view := box.made_by(gm.view)) is not None:
+        if "slot" in view.attributes:
+            return view
+        box = view.operands[0]
+    raise Unfit("a pass has replaced its view")
+
+
+def _copies(
+    uses: Sequence[_Use], inboxes: dict[tp.Value, tp.Value], target: tp.Target
+) -> dict[tp.Operation, Copy]:
+    """The copy that can replace each load. Also checks the stores."""
+    copies = {}
+    for op, facts in uses:
+        view, inbox = _slot_view(op), _inbox_of(op, inboxes)
+        assert inbox is not None
+        if op.definition is tile.store and op.operands[1].buffer.space == tile.L0C:
+            if op["offset"][0] != 0 or not facts.equal(op["extent"][0], view.result.shape[-2]):
+                raise Unfit("its rows do not fit one accumulator")
+        else:
+            copies[op] = copy_in_place(op, facts, view, inbox.shape[1], target)
+    return copies
+
+
+def _deal(
+    store: tp.Operation, inbox: tp.Value, vectors: int, facts: sym.Facts, builder: tp.Builder
+) -> None:
+    total, view = store.operands[1], _slot_view(store)
+    (rows, columns), pitch = store["extent"], view.result.buffer.strides[-2]
+    type = tp.BufferType(UB, total.dtype, (total.shape[0] // vectors, pitch))
+    place = {"slot": view["slot"], "offset": store["offset"][1] * total.dtype.size}
+
+    def part(core: int, height: sym.Size, builder: tp.Builder) -> tp.Value:
+        return builder(tile.view, inbox, type=type, valid=(height, columns), core=core, **place)
+
+    half = tile.dealt_rows(rows)
+    both = facts.simplify(sym.less(tile.FRACTAL // 2, rows)) if vectors > 1 else 0
+    two, one = builder, builder
+    if not isinstance(both, int):
+        branch = builder.branch(both)
+        two, one = builder.inside(branch), builder.inside(branch, 1)
+    if both != 0:
+        two.do(tile.deal, part(0, half, two), total, part(1, rows - half, two))
+    if both != 1:
+        one.do(tile.deal, part(0, rows, one), total)

@@ -1,0 +1,44 @@
+"""Cycles on the machine engine, which are the same on every host."""
+
+import pytest
+
+from benchmarks import cube
+
+
+@pytest.mark.parametrize(
+    ("shape", "most"), [((384, 1536, 256), 50_000), ((512, 1024, 512), 80_000)]
+)
+@pytest.mark.parametrize("is_static", [True, False])
+def test_one_core_beats_kernels_written_in_pto(shape, most, is_static):
+    assert cube.product(shape, is_static, cores=1).report["cycles"] <= most
+
+
+@pytest.mark.parametrize(("side", "measured"), cube.HARDWARE_MICROSECONDS.items())
+def test_the_vendors_schedule_is_estimated_near_its_time_on_hardware(side, measured):
+    assert cube.microseconds(cube.pinned(side)) == pytest.approx(measured, rel=0.25)
+
+
+@pytest.mark.parametrize("shape", [(1024, 1024, 1024), (1, 4096, 4096), (64, 16384, 64)])
+def test_the_whole_chip_is_near_its_bound(shape):
+    report = cube.product(shape).report
+    assert 1 <= report["cycles"] / report["bound_cycles"] <= 1.5
+
+
+@pytest.mark.parametrize("shape", [(1024, 1024, 1024), (1700, 768, 768), (64, 64, 20000)])
+def test_dynamic_sizes_cost_little(shape):
+    static, dynamic = (cube.product(shape, kind).report["cycles"] for kind in (True, False))
+    assert dynamic <= 1.15 * static
+
+
+def test_a_resnet_layer_is_one_kernel_near_its_bound():
+    report = cube.timed(cube.layer(64, 56, 64, 3, 1), {"n": 8}).report
+    assert [kernel["core"] for kernel in report["kernels"]] == ["cube"]
+    assert report["cycles"] <= 1.3 * report["bound_cycles"]
+
+
+def test_single_buffering_is_slower():
+    single, double = (
+        cube.product((256, 512, 256), cores=1, options={"tile-matmul": pins}).report["cycles"]
+        for pins in ({"resident": "none", "l1_depth": depth} for depth in (1, 2))
+    )
+    assert single > 1.2 * double
