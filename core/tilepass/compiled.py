@@ -93,7 +93,8 @@ class Compiled:
         in_place = self.context.plugins.get("engines", self.engine).in_place
         outcome, outputs = self.run(call, in_place=in_place)
         for array, new in zip(written, outputs[len(outcome.results) :], strict=True):
-            array[...] = new
+            if not np.may_share_memory(array, new):
+                array[...] = new
         if len(outcome.results) > 1 or entry.get("returns_tuple"):
             return tuple(outcome.results)
         return outcome.results[0] if outcome.results else None

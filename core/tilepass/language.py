@@ -104,9 +104,8 @@ def arange(*bounds: int, dtype: Any = np.int64) -> Array:
 def erf(x: Any) -> Array:
     """The error function."""
     x = np.asarray(x)
-    return np.vectorize(math.erf, otypes=[np.float64])(x.astype(np.float64)).astype(
-        np.sqrt(x[..., None][:0]).dtype
-    )
+    exact: Array = np.vectorize(math.erf, otypes=[np.float64])(x.astype(np.float64))
+    return exact.astype(np.sqrt(x[..., None][:0]).dtype)
 
 
 @_traceable
@@ -163,7 +162,7 @@ def conv2d(
     steps, pads, gaps = (np.broadcast_to(pair, 2) for pair in (stride, padding, dilation))
     padded = np.pad(np.asarray(x, wide), [(0, 0), (0, 0), *((pad, pad) for pad in pads)])
     reach = (np.array(w.shape[2:]) - 1) * gaps + 1
-    patches = np.lib.stride_tricks.sliding_window_view(padded, tuple(reach), (2, 3))  # type: ignore[call-overload]
+    patches = np.lib.stride_tricks.sliding_window_view(padded, tuple(reach), (2, 3))
     patches = patches[:, :, :: steps[0], :: steps[1], :: gaps[0], :: gaps[1]]
     parts = zip(np.split(patches, groups, 1), np.split(np.asarray(w, wide), groups), strict=True)
     total = np.concatenate([np.tensordot(*part, ((1, 4, 5), (1, 2, 3))) for part in parts], -1)

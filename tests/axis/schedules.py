@@ -12,7 +12,7 @@ from tilepass_plugins.testing.checks import check_kernel
 from tilepass_plugins.testing.programs import load_kernel
 
 TARGETS = ("dav_2201", "dav_3510")
-PIPELINE = [each.name for each in tp.Session({}).passes(tp.Module(), tp.Session({}).target())]
+PIPELINE = [each.name for each in tp.Session({}).passes(tp.Module("main"), tp.Session({}).target())]
 
 
 def until(name):

@@ -1,4 +1,4 @@
-"""Reference schedules of a broadcast: their exact axes, repeats, strides and queues, and results."""
+"""Reference schedules of a broadcast: exact axes, repeats, strides and queues, and results."""
 
 import itertools
 import math

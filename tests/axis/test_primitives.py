@@ -140,7 +140,7 @@ REFUSALS = {
     "no axis but a loop": "rows(g).add_temporary(x, 64, 0, z2)",
     "still needs temporary 0": "rows(g).add_temporary(x, 64, 0, z0), g.add_temporary(add, 64, 0)",
     "in buffer 0": "rows(g).assign_buffer(x, 0), g.assign_buffer(add, 0), axis.assign_memory(g)",
-    "in queue 0": "rows(g).assign_queue(x, 0, 0), g.assign_queue(bias, 0, 1), axis.assign_memory(g)",
+    "in queue 0": "rows(g).assign_queue(x, 0, 0), g.assign_queue(bias, 0, 1),axis.assign_memory(g)",
 }
 
 
@@ -172,7 +172,7 @@ def test_no_kept_loop_runs_inside_a_reduced_one(originals):
     ("steps", "fixed", "reason"),
     [
         (lambda graph: split(graph, "z0"), {}, "split but not vectorized"),
-        (rows, {}, "z2 has the size ks2, which has no bound"),
+        (rows, {}, "z2 has the unbounded size ks2"),
         (rows, {"c": 100_000}, r"the smallest tiles need [\d,]+ bytes of UB"),
     ],
 )
@@ -258,7 +258,9 @@ def check_random_schedule(seed):
     try:
         check(kernel(expression, **types), sizes=fixed, at=shape, **settings)
     except tp.Error as error:
-        if not any(why in str(error) for why in ("no bound", "would overwrite", "bytes of UB")):
+        if not any(
+            why in str(error) for why in ("unbounded size", "would overwrite", "bytes of UB")
+        ):
             raise
         return False
     return True

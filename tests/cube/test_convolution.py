@@ -61,14 +61,14 @@ def test_a_photograph_gives_the_windows_width_to_its_channels():
 @pytest.mark.parametrize(
     ("x", "geometry", "reason"),
     [
-        ((1, 16, 5, "w"), {}, "not static"),
+        ((1, 16, 5, "n"), {}, "not static"),
         ((1, 16, 5, 5), {"padding": 3}, "only padding"),
         ((1, 16, 3, 70), {"stride": (1, 64)}, "limits of im2col"),
         ((1, 16, 4, 2100), {"stride": (1, 50)}, "do not fit in L1"),
     ],
 )
 def test_what_im2col_cannot_do_goes_through_gm(x, geometry, reason):
-    compiled = checked(convolution(x, (4, 16, 3, 3), **geometry), at={"w": 6} if "w" in x else None)
+    compiled = checked(convolution(x, (4, 16, 3, 3), **geometry), at={"n": 6} if "n" in x else None)
     assert reason in remarks(compiled)
     assert not instructions(compiled, tile.im2col)
 

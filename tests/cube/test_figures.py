@@ -38,7 +38,7 @@ def test_a_resnet_layer_is_one_kernel_near_its_bound():
 
 def test_single_buffering_is_slower():
     single, double = (
-        cube.product((256, 512, 256), cores=1, options={"tile-matmul": pins}).report["cycles"]
-        for pins in ({"resident": "none", "l1_depth": depth} for depth in (1, 2))
+        cube.product((128, 2048, 128), cores=1, options={"tile-matmul": pins}).report["cycles"]
+        for pins in ({"resident": "none", "l1_k": 256, "l1_depth": depth} for depth in (1, 2))
     )
     assert single > 1.2 * double

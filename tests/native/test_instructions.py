@@ -95,7 +95,7 @@ def cases(target):
     """For each instruction, every way to call it."""
     details = {"sel": ("eq", "lt", "ge"), "sels": ("ne", "le", "gt")}
     for name, dtypes in target.instructions.items():
-        if f"tile.{name}" in tile.DIALECT.operations and not name.startswith("cmp"):
+        if f"tile.{name}" in tile.DIALECT.operations and not name.startswith(("cmp", "im2col")):
             ways = (1, -1) if "expand" in name[:-3] else details.get(name, (None,))
             yield [(name, d, way) for d in dtypes if d not in ("u16", "u32") for way in ways]
     for source, results in target.casts.items():

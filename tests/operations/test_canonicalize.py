@@ -10,7 +10,7 @@ from tilepass_plugins.testing import check_passes
 F16, F32 = np.float16, np.float32
 TABLE = np.arange(12, dtype=F32).reshape(3, 4)
 CASES = [
-    ("f32[4, 6]", lambda x: -(-(x * 1 - 0)), []),
+    ("f32[4, 6]", lambda x: np.negative(-(x * 1 - 0)), []),
     ("f32[4, 6]", lambda x: x + 0, ["add"]),
     ("f32[4, 6]", lambda x: x * 0, ["mul"]),
     ("i32[4, 6]", lambda x: x * 0 + (x << 0), []),
@@ -81,7 +81,8 @@ def test_decided_control_flow():
         yield %d
       }
       %w = assemble %x, %b (offsets=[[0]]) : f32[4]
-      %p, %q = loop %w, %x (index=j, start=0, stop=n, step=1) : f32[4], f32[4] { |%r: f32[4], %s: f32[4]|
+      %p, %q = loop %w, %x (index=j, start=0, stop=n, step=1) : f32[4], f32[4] { \
+|%r: f32[4], %s: f32[4]|
         %t = mul %r, %s : f32[4]
         yield %t, %s
       }

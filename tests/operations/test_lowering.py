@@ -145,7 +145,7 @@ def test_an_outside_operation_is_lowered_only_where_it_has_no_instruction():
     chip = attrs.evolve(CHIP, instructions={**CHIP.instructions, "twice": ("f32",)})
     assert names(check(lambda b, x: b(twice, x), drawn("f32", 3), target=chip)) == ["twice"]
     module = check(lambda b, x: b(twice, x), drawn("f16", 3), target=chip)
-    assert [(op.name, op.get("dcache")) for op in module.walk()][0] == ("add", 64)
+    assert next((op.name, op.get("dcache")) for op in module.walk()) == ("add", 64)
 
 
 def test_a_lowering_that_never_ends_is_named():

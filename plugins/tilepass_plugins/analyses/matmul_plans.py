@@ -138,7 +138,7 @@ class Planner:
 
     def _splits(self) -> list[tuple[int, int]]:
         """Those that fill the cores in one round or, for an awkward batch, in a few."""
-        problem, found = self.problem, {}
+        problem, found = self.problem, dict[tuple[int, int], None]()
         if self.pins.split:
             return [self.pins.split]
         rounds = ceil_div(problem.batch, self.cores)

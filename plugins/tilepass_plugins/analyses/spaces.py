@@ -136,7 +136,7 @@ def operand_map(op: tp.Operation, map: Map, position: int) -> Map:
 
 
 def folded_axes(op: tp.Operation) -> Sequence[int]:
-    return op["axes"] if "axes" in op.attributes and op.definition.trait(Reduction) else ()
+    return op.get("axes", ()) if op.definition.trait(Reduction) is not None else ()
 
 
 def result_map(op: tp.Operation, map: Map) -> Map:

@@ -155,7 +155,7 @@ class Sizer:
             assert each.root is not None
             if each.root is each and self.graph.bounds(each)[1] is None:
                 raise self.graph.refusal(
-                    f"the vectorized axis {each} has the size {sym.text(each.size)}, which has no bound",
+                    f"the vectorized axis {each} has the unbounded size {sym.text(each.size)}",
                     "fix it with --size, or tile-split the axis",
                 )
             given = self.graph.pinned.get(each.variable) or self.graph.capacities.get(each.name)
@@ -166,7 +166,7 @@ class Sizer:
         while (cost := self.cost(capacities)) is None or cost.bytes > self.room:
             if cost is not None:
                 self.problem = self.graph.refusal(
-                    f"the smallest tiles need {cost.bytes:,} bytes of UB, and {self.room:,} are free",
+                    f"the smallest tiles need {cost.bytes:,} bytes of UB; {self.room:,} are free",
                     "pin smaller tiles, or vectorize fewer axes",
                 )
             steps = {each: capacities[each] / self._tiler.granule(each, 256) for each in self.free}

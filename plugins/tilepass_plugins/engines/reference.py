@@ -24,10 +24,10 @@ class Reference(tp.Engine):
     name = "reference"
 
     def load(self, module: tp.Module, context: tp.Context) -> Callable[[tp.Call], tp.Outcome]:
-        return lambda call: _run(module, call)
+        return lambda call: _run(module, context.target, call)
 
 
-def _run(module: tp.Module, call: tp.Call) -> tp.Outcome:
+def _run(module: tp.Module, target: tp.Target, call: tp.Call) -> tp.Outcome:
     if call.timing_only:
         raise tp.Error("the reference engine counts no cycles", hint="use --engine machine")
     entry = module.entry
@@ -35,7 +35,7 @@ def _run(module: tp.Module, call: tp.Call) -> tp.Outcome:
         gm.Window.over(array) if isinstance(parameter.type, tp.BufferType) else array
         for parameter, array in zip(entry.parameters, call.arrays, strict=True)
     ]
-    frame = _Frame(module, dict(call.sizes))
+    frame = _Frame(module, target, dict(call.sizes))
     frame.workspace = _new_bytes(frame.size(entry.get("workspace", 0)))
     returned = frame.run(entry.body, arguments)
     results = [np.array(v.array() if isinstance(v, gm.Window) else v, order="C") for v in returned]
@@ -71,6 +71,7 @@ class _Frame:
     """The values and sizes of one function on one core."""
 
     module: tp.Module
+    target: tp.Target
     known: dict[str, int]
     workspace: tp.Array = attrs.field(factory=lambda: _new_bytes(0))
     values: dict[tp.Value, Any] = attrs.field(factory=dict)
@@ -140,6 +141,9 @@ class _Frame:
             ).array()
             for value, window in zip(op.operands, windows, strict=True)
         ]
+        if instruction.check_valid is not None and all(array.size for array in arrays):
+            types = [value.buffer for value in op.operands]
+            instruction.check_valid(self.target, types, [a.shape for a in arrays], attributes)
         instruction.compute(attributes, *arrays)
         return ()
 
@@ -155,7 +159,7 @@ class _Frame:
     def _enter(self, op: tp.Operation) -> tuple[tp.Function, _Frame]:
         callee = self.module.functions[op["callee"]]
         known = dict(zip(callee.size_names, self.sizes(op["sizes"]), strict=True))
-        frame = _Frame(self.module, known, self.workspace)
+        frame = _Frame(self.module, self.target, known, self.workspace)
         for name, size in callee.get("tiling", {}).items():
             known[name] = frame.size(size)
         return callee, frame
@@ -217,7 +221,7 @@ class _Frame:
             top = top.parent
         assert top.block is not None
         return max(
-            op.get("address", 0) + self.size(op.result.buffer.bytes)
+            int(op.get("address", 0)) + self.size(op.result.buffer.bytes)
             for op in top.block.walk()
             if op.definition is tile.alloc and op.result.buffer.space == alloc.result.buffer.space
         )
@@ -230,9 +234,9 @@ class _Frame:
             if part["core"] == "vector":
                 self.block.vector_cores = part.get("count", 1)
             for core in range(part.get("count", 1)) if part["core"] == "vector" else ("cube",):
-                known = self.known | (
-                    {part["index"].name: core} if "index" in part.attributes else {}
-                )
+                known = dict(self.known)
+                if "index" in part.attributes:
+                    known[part["index"].name] = int(core)
                 frame = attrs.evolve(self, known=known, values=dict(self.values), core=core)
                 running.append(frame._steps(part.regions[0]))
         while running:

@@ -21,7 +21,7 @@ INTERRUPTED = 130
 
 def portable_settings(options: "tp.CommonOptions") -> dict[str, Any]:
     """The arguments of `Session`, such that they mean the same in any folder."""
-    settings = options.settings() | {"instruments": {}}
+    settings: dict[str, Any] = options.settings() | {"instruments": {}}
     path = tp.Session(**settings).config.path
     settings["config"] = path.absolute() if path else {}
     for key in "target", "pipeline":

@@ -30,7 +30,7 @@ from tilepass_plugins.dialects.axis.storage import (
 )
 
 __all__ = [
-    "COMPUTE_TYPES", "DIALECT", "Axis", "Graph", "Kind", "Memory", "Node", "Order", "Temporary", "View",
-    "assign_layouts", "assign_memory", "facts_at", "graph_op", "graphs", "operations_in",
+    "COMPUTE_TYPES", "DIALECT", "Axis", "Graph", "Kind", "Memory", "Node", "Order", "Temporary",
+    "View", "assign_layouts", "assign_memory", "facts_at", "graph_op", "graphs", "operations_in",
     "ordered_variables", "read", "rearrange", "view_attribute", "write",
 ]  # fmt: skip

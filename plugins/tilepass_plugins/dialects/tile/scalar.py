@@ -128,7 +128,7 @@ def _transpose(_: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
 
 
 def _ramp(attributes: tp.Attributes, result: tp.Array) -> None:
-    rows, columns = np.indices(result.shape, sparse=True)
+    rows, columns = np.ogrid[: len(result), : result.shape[1]]
     down, across = attributes["down"], attributes["across"]
     result[...] = attributes["start"] + rows * down + columns * across
 

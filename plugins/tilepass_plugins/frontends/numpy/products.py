@@ -40,7 +40,7 @@ def _factors(trace: Trace, a: Any, b: Any, result: tp.DType) -> list[tp.Value]:
 
 def _product(trace: Trace, a: Any, b: Any, result: tp.DType) -> Tensor:
     if result is tp.DType.bool:
-        return _product(trace, a.astype(np.int8), b.astype(np.int8), tp.DType.i32) != 0  # type: ignore[return-value]
+        return _product(trace, a.astype(np.int8), b.astype(np.int8), tp.DType.i32) != 0  # type: ignore[return-value, comparison-overlap]
     left, right = _factors(trace, a, b, result)
     message = f"cannot multiply {left.type} by {right.type}"
     if not left.shape or not right.shape:

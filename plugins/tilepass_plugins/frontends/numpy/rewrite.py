@@ -265,7 +265,7 @@ class _Rewriter(ast.NodeTransformer):
             result = _call(
                 "both" if isinstance(node.op, ast.And) else "either", value, _thunk(result)
             )
-        return _at(result, node)  # type: ignore[no-any-return]
+        return _at(result, node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
@@ -276,7 +276,7 @@ class _Rewriter(ast.NodeTransformer):
         links = [
             part for name, x in zip(names[1:], later, strict=True) for part in (name, _thunk(x))
         ]
-        return _at(_call("compare", node.left, names[0], first, *links), node)  # type: ignore[no-any-return]
+        return _at(_call("compare", node.left, names[0], first, *links), node)
 
 
 def _blocks(node: ast.stmt) -> list[tuple[Any, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 import tilepass as tp
-from tilepass import limits, sym
+from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.frontends.onnx.graph import Translation
 from tilepass_plugins.frontends.onnx.model import Model, element_type, quoted
@@ -37,8 +37,8 @@ def _declared_type(value: onnx.ValueInfoProto) -> tuple[tp.DType, onnx.TensorSha
     declared = value.type.tensor_type
     if not declared.HasField("shape"):
         raise tp.Error("its rank is unknown", hint="declare its shape; dimensions may be names")
-    if len(declared.shape.dim) > limits.RANK:
-        raise tp.Error(f"it has {len(declared.shape.dim)} axes; the limit is {limits.RANK}")
+    if len(declared.shape.dim) > tp.limits.RANK:
+        raise tp.Error(f"it has {len(declared.shape.dim)} axes; the limit is {tp.limits.RANK}")
     return element_type(declared.elem_type), declared.shape
 
 

@@ -87,7 +87,7 @@ def _on_sizes(op: tp.Operation, arrays: list[tp.Array], facts: sym.Facts) -> tp.
     if reduction is not None and reduction.combine in _ON_SIZES:
         combine, axes = _ON_SIZES[reduction.combine], op["axes"]
         rows = np.moveaxis(arrays[0], axes, range(len(axes))).reshape(-1, *op.result.shape)
-        return reduce(lambda total, row: _each(combine, [total, row], facts), rows)
+        return np.asarray(reduce(lambda total, row: _each(combine, [total, row], facts), rows))
     return None
 
 

@@ -11,7 +11,6 @@ import attrs
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 import tilepass as tp
-from tilepass import limits
 from tilepass_plugins.dialects.tensor.terms import Term
 from tilepass_plugins.frontends.onnx import schemas
 from tilepass_plugins.frontends.onnx.model import (
@@ -94,8 +93,10 @@ class Translation:
         return self._nodes(graph.node, scope, [value.name for value in graph.output])
 
     def _nodes(self, nodes: Iterable[NodeProto], scope: _Scope, outputs: list[str]) -> list[Item]:
-        if scope.depth > limits.NESTING:
-            raise UnreadableError(f"functions and subgraphs nest more than {limits.NESTING} deep")
+        if scope.depth > tp.limits.NESTING:
+            raise UnreadableError(
+                f"functions and subgraphs nest more than {tp.limits.NESTING} deep"
+            )
         builder = self._writer.builder
         for number, node in enumerate(nodes, 1):
             self._count += 1

@@ -117,7 +117,7 @@ class Node:
 
     def common_shape(self, *shapes: Sequence[sym.Size]) -> list[sym.Size]:
         """The shape that these broadcast to."""
-        result = list(max(shapes, key=len))
+        result = list(sorted(shapes, key=len, reverse=True)[0])
         for shape in shapes:
             for axis, size in enumerate(shape, len(result) - len(shape)):
                 if size == result[axis] or self._stretches(size):

@@ -34,7 +34,7 @@ def operator_name(node: NodeProto) -> str:
 
 
 def is_function(schema: OpSchema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def find(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema:
@@ -69,7 +69,8 @@ def _check(node: NodeProto, schema: OpSchema) -> None:
     for attribute in node.attribute:
         if attribute.name not in declared:
             raise tp.Error(f"it has no attribute {quoted(attribute.name)}")
-        if attribute.type != int(kind := declared[attribute.name].type):
+        kind: Any = declared[attribute.name].type  # onnx's stubs do not know it for an enum.
+        if attribute.type != int(kind):
             raise tp.Error(f"the attribute '{attribute.name}' must be {kind.name.lower()}")
     given = {attribute.name for attribute in node.attribute}
     for name in sorted(declared.keys() - given):
@@ -151,4 +152,5 @@ def function_body(
         raise tp.Error(f"ONNX cannot expand it: {first_line(error)}") from None
     if not data:
         raise tp.Error("ONNX gives no definition of it for these inputs and attributes")
-    return FunctionProto.FromString(data)
+    body: FunctionProto = FunctionProto.FromString(data)
+    return body

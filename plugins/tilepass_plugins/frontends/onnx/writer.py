@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import tilepass as tp
-from tilepass import limits, sym
+from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.tensor.terms import Term
 from tilepass_plugins.frontends.onnx import folding
@@ -101,8 +101,8 @@ class Writer:
 
     def settled(self, term: Term) -> Term:
         """A node's result: a plain source if it is known, so that its history can be erased."""
-        if len(term.shape) > limits.RANK:
-            raise tp.Error(f"a result has {len(term.shape)} axes; the limit is {limits.RANK}")
+        if len(term.shape) > tp.limits.RANK:
+            raise tp.Error(f"a result has {len(term.shape)} axes; the limit is {tp.limits.RANK}")
         if term.value.made_by(tensor.constant, tensor.full, tensor.iota):
             return term
         array = self.known(term)

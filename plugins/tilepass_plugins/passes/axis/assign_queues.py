@@ -12,7 +12,7 @@ from tilepass_plugins.dialects import axis
 class AssignQueues(tp.Pass):
     """Put what is loaded or stored in queues, and all else in buffers that are shared by lifetime.
 
-        %0 = gm.load %x      ->      %0 = gm.load %x (memory={position="VecIn", queue=0, reuse=0, depth=2})
+        %0 = gm.load %x  ->  %0 = gm.load %x (memory={position="VecIn", queue=0, reuse=0, depth=2})
         %1 = exp %0                  %1 = exp %0 (memory={position="VecCalc", buffer=0})
 
     What a user's schedule has assigned already is checked, and kept.

@@ -12,9 +12,14 @@ from tilepass_plugins.dialects import axis
 class VectorStrides(tp.Pass):
     """Lay each tensor out on chip, and rearrange those that GM holds in another order.
 
-        %0 = gm.load %x (view={strides=[1, 64]})      %0 = gm.load %x (vectorized=["z1", "z0"], align=8)
-        %1 = exp %0                              ->   %1 = axis.rearrange %0 (vectorized=["z0", "z1"], ...)
-                                                      %2 = exp %1 (vectorized=["z0", "z1"], align=16)
+        %0 = gm.load %x (view={strides=[1, 64]})
+        %1 = exp %0
+
+    becomes
+
+        %0 = gm.load %x (vectorized=["z1", "z0"], align=8)
+        %1 = axis.rearrange %0 (vectorized=["z0", "z1"], ...)
+        %2 = exp %1 (vectorized=["z0", "z1"], align=16)
 
     `Node.vector_strides` gives the strides that follow from `vectorized`, `align` and `sparse`.
     """

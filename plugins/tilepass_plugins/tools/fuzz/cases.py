@@ -107,7 +107,8 @@ class Fuzzer:
 
     def _replaying(self) -> tp.Session:
         """A session in which a reproducer's own passes run."""
-        return tp.Session(**self.settings | {"passes": None, "pipeline": None})
+        settings: dict[str, Any] = self.settings | {"passes": None, "pipeline": None}
+        return tp.Session(**settings)
 
 
 def _call(module: tp.Module, sample: programs.Sample) -> tp.Call:

@@ -59,13 +59,13 @@ def slabs(
     rows = fused(inner)
 
     def has_rows(chunk: Chunk) -> bool:
-        return rows.capacity == 1 or all([chunk.has(dim) for dim in inner if dim.capacity > 1])
+        return rows.capacity == 1 or all(chunk.has(dim) for dim in inner if dim.capacity > 1)
 
     ready = [
         widened(emitter, source, domain.columns, result.pitch)
         if isinstance(source, Chunk)
         and source.columns is None
-        and (not has_rows(source) or any([source.has(dim) for dim in outer if dim.capacity > 1]))
+        and (not has_rows(source) or any(source.has(dim) for dim in outer if dim.capacity > 1))
         else source  # A column cannot be cut, since its parts would not start on blocks.
         for source in sources
     ]

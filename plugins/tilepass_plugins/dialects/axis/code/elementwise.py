@@ -52,8 +52,9 @@ def _faster_half(
     if not isinstance(columns, int) or not 1 < rows < columns // lanes:
         return 0
     trait, half = definition.trait(Elementwise), round_up(columns // 2, lanes)
-    instruction = trait and emitter.instruction(f"rowexpand{trait.instruction}", result.dtype)
-    if instruction is None:
+    if trait is None:
+        return 0
+    if (instruction := emitter.instruction(f"rowexpand{trait.instruction}", result.dtype)) is None:
         return 0
     whole, part = (
         emitter.cost(instruction, result._replace(valid=(rows, width))) for width in (columns, half)
@@ -176,7 +177,8 @@ def _choose(emitter: Emitter, mode: str, result: Tile, sources: Sequence[Source]
         then, otherwise, mode = otherwise, then, _OPPOSITE[mode]
     bits = tile.mask_type(result.type)
     valid = tile.mask_valid(result.type, result.valid)
-    mask = emitter.like(Tile(result.place, bits.dtype, bits.shape, valid))
+    rows, columns = map(int, bits.shape)
+    mask = emitter.like(Tile(result.place, bits.dtype, (rows, columns), (valid[0], valid[1])))
     left = whole_tile(emitter, a, result)
     if isinstance(b, Scalar) and (target.supports("cmps", a.dtype) or is_equality):
         emitter.run(tile.cmps, mask, left, mode=mode, scalar=b.value)

@@ -77,7 +77,7 @@ class Nest:
         return sym.minimum(size, whole - self.start(axis.partner) * size)
 
     def share(self, inner: Axis) -> tuple[sym.Size, sym.Size]:
-        """This core's steps. Unless their number is pinned, no two cores differ by more than one."""
+        """This core's steps. Unless their number is pinned, cores differ by one at most."""
         count, block, blocks = self.extent(inner.parents[0]), self.block, self.blocks
         if blocks == 1:
             return 0, count

@@ -101,7 +101,7 @@ class Chunk(NamedTuple):
         return count * self.dtype.size
 
     def has(self, dim: Dim) -> bool:
-        return any([own.axis is dim.axis for own in self.rows])
+        return any(own.axis is dim.axis for own in self.rows)
 
     def tile(self) -> Tile:
         return self.part({}, fused(self.rows))

@@ -109,7 +109,7 @@ def _average_pool(
     sums = _pooled(tensor.reduce_sum, _slid(node, widened(x), windows, ceil_mode, 0), rank)
     count = sums.like(1)
     for axis, window in enumerate(windows, 2):
-        # What `ceil_mode` adds past declared `pads` never counts. With none declared, it is padding.
+        # What `ceil_mode` adds past declared `pads` never counts. With none, it is padding.
         has_gaps = ceil_mode or not window.low == window.high == 0
         if not has_gaps or (count_include_pad and not (ceil_mode and pads)):
             count *= window.taps

@@ -172,6 +172,6 @@ def _depth_to_space(node: Node, x: Term, blocksize: int, mode: str = "DCR") -> T
 @FAMILY.converts("SpaceToDepth")
 def _space_to_depth(node: Node, x: Term, blocksize: int, mode: str = "DCR") -> Term:
     channel_first, b = _channel_order(node, x, blocksize, mode), blocksize
-    n, c, h, w = *x.shape[:2], *(_blocks(node, size, b) for size in x.shape[2:])
+    (n, c), (h, w) = x.shape[:2], (_blocks(node, size, b) for size in x.shape[2:])
     order = [0, 1, 3, 5, 2, 4] if channel_first else [0, 3, 5, 1, 2, 4]
     return transposed(x.reshape((n, c, h, b, w, b)), order).reshape((n, c * b * b, h, w))

@@ -45,7 +45,8 @@ def _range(node: Node, start: Term, limit: Term, delta: Term, stash_type: int = 
     first, last, step = numbers
     node.require(int(math.isfinite(steps := (last - first) / step)), "the range has no end")
     counts = node.iota(max(math.ceil(steps), 0), dtype=tp.DType.f32)
-    return (counts * step + first).cast(start.dtype)
+    values: Term = counts * step + first
+    return values.cast(start.dtype)
 
 
 @FAMILY.converts("EyeLike")

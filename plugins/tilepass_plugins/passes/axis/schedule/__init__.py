@@ -21,7 +21,7 @@ _WORTH_REFINING = 1.4
 class Schedule(tp.Pass):
     """Choose each graph's loops and tile axes, by costing a few candidates.
 
-        schedule=["z0", "z1"]      ->      schedule=["z0TB", "z0Tb", "z0t", "z1"], vectorized=["z0t", "z1"]
+        schedule=["z0", "z1"]  ->  schedule=["z0TB", "z0Tb", "z0t", "z1"], vectorized=["z0t", "z1"]
 
     A tile's pitch is a constant. So where rows have a dynamic length the graph becomes a chain of
     variants, `if (condition=length <= most)`, each scheduled for its own range of lengths.

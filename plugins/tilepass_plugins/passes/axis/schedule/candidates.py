@@ -163,7 +163,7 @@ class Candidates:
         column, parts = order[0], {each: self.sizes[each] for each in held}
         room = max(self.budget // self._count(held), 1)
         share = ceil_div(self._count([a for a in self.axes if a not in self.reduced]), self.cores)
-        split = {}
+        split = dict[str, int]()
         for each in order:
             if each in held:
                 continue
@@ -185,7 +185,7 @@ class Candidates:
     def _arranged(
         self, parts: dict[Axis, int], column: Axis, across: Axis | None
     ) -> tuple[str, ...]:
-        """An instruction covers the last rows that broadcast alike, so the most of those go last."""
+        """An instruction covers the last rows that broadcast alike, so most of those go last."""
         groups: dict[tuple[bool, ...], list[Axis]] = {}
         for each in self.axes:
             if each in parts and each is not column and each is not across:

@@ -73,7 +73,7 @@ class _Fuser:
 
     def fuse(self, block: tp.Block, facts: sym.Facts) -> None:
         context = self.context
-        groups, found, reasons = Groups(block, context.module), [], {}
+        groups, found, reasons = Groups(block, context.module), [], dict[tp.Operation, str]()
         for seed, launches in groups.candidates():
             try:
                 chain = read_chain(launches, context.module, facts)

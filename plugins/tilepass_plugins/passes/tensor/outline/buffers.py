@@ -35,7 +35,7 @@ def outline_entry(entry: tp.Function, context: tp.Context) -> None:
         for position, buffer in enumerate(body.arguments)
     ]
     count = len(old.yielded) - len(updates)
-    outputs = {count + n: given[position] for n, position in enumerate(updates)}
+    outputs: dict[int, Place] = {count + n: given[position] for n, position in enumerate(updates)}
 
     def output(position: int) -> Place:
         if position not in outputs:  # Not sooner: a `require` may come first.

@@ -100,7 +100,7 @@ def _exactly(value: Any) -> Hashable:
         return tuple([(key, _exactly(item)) for key, item in value.items()])
     if type(value) is tuple:
         return tuple(map(_exactly, value))
-    return value.hex() if type(value) is float else value  # type: ignore[no-any-return]
+    return value.hex() if type(value) is float else value
 
 
 class Kernels:

@@ -77,7 +77,7 @@ def launch_vector(
         if access.place.generator and len(access.strides()) > 1:
             loads[key] = access._replace(place=memory.stored_line(access.place))
     draft = Draft("vector", memory.facts, step.ops[-1].location)
-    writer, lines = VectorWriter(draft, space.axes, space.folded), {}
+    writer, lines = VectorWriter(draft, space.axes, space.folded), dict[tp.Value, int]()
     for op in step.ops:
         is_indirect = op.definition in spaces.INDIRECT
         operands = [

@@ -125,7 +125,7 @@ class _Planner:
         self, loop: Loop, phases: Sequence[Phase]
     ) -> tuple[list[Channel], dict[tp.Value, list[int]]]:
         """Also gives the phases of each scratch buffer that one fills for others."""
-        steps, channels, handed = steps_in(loop.body), {}, {}
+        steps, channels, handed = steps_in(loop.body), dict[tuple[int, int], Channel](), {}
         written = [port.buffer for step in steps for port in step.task.stores]
         for buffer in dict.fromkeys(written):
             users = [at for at, phase in enumerate(phases) if phase.ports(buffer)]

@@ -81,7 +81,7 @@ class _Place(NamedTuple):
 class _Trip(NamedTuple):
     """Which trip of its loop a step works on."""
 
-    index: Mapping[str, sym.Size]
+    indices: Mapping[str, sym.Size]
     number: sym.Size
     panels: Mapping[tp.Operation, Panel]
 
@@ -191,9 +191,9 @@ class _Writer:
     def _step(self, step: Step, place: _Place, trip: _Trip) -> None:
         if step.task.is_product != self.is_cube:
             return
-        task = step.task.substituted(trip.index) if trip.index else step.task
+        task = step.task.substituted(trip.indices) if trip.indices else step.task
         task, runs = (task, has_work(task)) if self.is_cube else self._share(task, step.shared_axis)
-        place = place.when(sym.all_of(sym.substitute(step.condition, trip.index), runs))
+        place = place.when(sym.all_of(sym.substitute(step.condition, trip.indices), runs))
         task = task.with_ports(lambda port: self._placed(port, trip))
         for port, op in task.emit(place.builder).items():
             self._mark(port, op, trip, place.builder.rewriter)
@@ -221,7 +221,7 @@ class _Writer:
     def _mark(self, port: Port, op: tp.Operation, trip: _Trip, rewriter: tp.Rewriter) -> None:
         """Tell `tile-matmul` what to keep in L1, and `keep-on-chip` which slot a view is."""
         if (panel := trip.panels.get(port.op)) is not None:
-            reload = sym.substitute(panel.reload, trip.index)
+            reload = sym.substitute(panel.reload, trip.indices)
             rewriter.set_attributes(op, panel=panel.name, reload=reload)
         channels = (channel for each in self.pipelines.values() for channel in each.channels)
         if any(port.buffer in channel.in_ub for channel in channels):

@@ -86,7 +86,7 @@ def _temporaries(
         sides = (upper_bound(size, ranges, facts) for size in op.result.shape)
         count = sym.product(n if outside.at_most(0, n) else sym.maximum(n, 0) for n in sides)
         return {op.result: sym.align_up(count, tile.rules.BLOCK // op.result.dtype.size)}
-    found = {}
+    found: dict[tp.Value, sym.Size] = {}
     inside = with_index(ranges, op) if op.definition is tp.LOOP else ranges
     for region in op.regions:
         here = tp.region_facts(op, region, facts)

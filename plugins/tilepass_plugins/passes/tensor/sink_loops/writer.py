@@ -93,7 +93,8 @@ class Writer:
             self.in_order(body, facts.within(name, start, start), own, first, 1)
             start, builder.location = sym.norm(start + step), loop.location
         index = sym.symbol(f"i{depth}")
-        copy = builder.loop(index, *(sym.substitute(size, sizes) for size in (start, stop, step)))
+        bounds = [sym.substitute(size, sizes) for size in (start, stop, step)]
+        copy = builder.loop(index, bounds[0], bounds[1], bounds[2])
         if self.is_mixed:
             footprints = Footprints(self.module)
             is_parallel = iterations_are_independent(loop, footprints, facts)
@@ -104,7 +105,7 @@ class Writer:
     def _describe(
         self, copy: tp.Operation, loop: tp.Operation, is_parallel: bool, rewriter: tp.Rewriter
     ) -> None:
-        """Tell `overlap-cores` which scratch each trip has to itself, and if that is all it shares."""
+        """Tell `overlap-cores` which scratch each trip has to itself, and if it shares no more."""
         own = {op.result for op in loop.walk() if op.definition is gm.alloc}
         numbers = [at for at, buffer in enumerate(self.parameters) if buffer in own]
         rewriter.set_attributes(copy, parallel=is_parallel or None, locals=numbers or None)

@@ -1,7 +1,8 @@
-"""Lays a GM buffer out in UB, so that each of its loads and stores can be a copy of whole blocks."""
+"""Lays a GM buffer out in UB, so that each of its loads and stores is a copy of whole blocks."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -137,9 +138,7 @@ def _rows_of(op: tp.Operation, facts: sym.Facts, known: dict[str, int]) -> _Rows
         (n, by) for n, by in zip(extent[:-1], strides, strict=False) if not facts.at_most(n, 1)
     ]
     stride = outer[-1][1] * size if outer else 0
-    is_even = all(
-        sym.same(by, n * inner) for (_, by), (n, inner) in zip(outer, outer[1:], strict=False)
-    )
+    is_even = all(sym.same(by, n * inner) for (_, by), (n, inner) in itertools.pairwise(outer))
     if not is_even or type(stride) is not int or (outer and stride <= 0):
         raise Unfit("its rows are not evenly spaced")
     width = sym.norm((extent[-1] if extent else 1) * size)
@@ -161,7 +160,7 @@ def _copy(touched: _Rows, rows: int, width: int, target: tp.Target) -> Copy | No
     type = tp.BufferType(UB, dtype, shape)
     is_store = op.definition is tile.store
     to, source = (type, part.buffer) if is_store else (part.buffer, type)
-    # A plain copy fills its last block with garbage, and cannot widen a tile. max(x, x) can do both.
+    # A plain copy fills its last block with garbage, and cannot widen a tile: so max(x, x).
     spares_neighbours = not is_store or _is_whole_blocks(used) or sym.same(column + used, width)
     instruction = tile.mov if spares_neighbours and to.shape[1] <= source.shape[1] else tile.maximum
     if not _accepts(instruction, to, source, target) or not facts.at_most(

@@ -19,7 +19,7 @@ _Use = tuple[tp.Operation, sym.Facts]
 
 def hand_over(kernel: tp.Function, context: tp.Context) -> tuple[set[tp.Value], list[tp.Operation]]:
     """Gives the parameters that are no longer used, and the copies that stand for loads."""
-    rewriter, gone, loads = context.rewriter, set(), []
+    rewriter, gone, loads = context.rewriter, set[tp.Value](), []
     channels: dict[int, dict[tp.Value, tp.Value]] = {}
     for op in kernel.body:
         if op.definition is tile.alloc and "inbox" in op.attributes:
