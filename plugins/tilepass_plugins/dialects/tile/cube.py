@@ -99,7 +99,7 @@ def _copy(_: tp.Attributes, result: tp.Array, source: tp.Array) -> None:
 
 
 def _move_cost(target: tp.Target, types: Types, shapes: Shapes, _: tp.Attributes) -> float:
-    result, source = types
+    result, source = types[:2]
     rows, columns = source.shape if result.space == BIAS else shapes[1]
     return target.path(source.space, result.space).cycles(rows * columns, source.dtype)
 

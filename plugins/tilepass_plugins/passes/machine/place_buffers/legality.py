@@ -40,7 +40,14 @@ def _check_instruction(op: tp.Operation, instruction: tile.Instruction, target: 
         _check_fit(access)
     for a, b in combinations(tiles, 2):
         if a.buffer is b.buffer and (a.writes or b.writes) and sym.same(a.slot, b.slot):
-            _check_overlap(a, b, instruction)
+            if _core(a) == _core(b):
+                _check_overlap(a, b, instruction)
+
+
+def _core(access: Access) -> sym.Size:
+    """Whose UB a tile lies in, when the cube writes it."""
+    assert access.operand.producer is not None
+    return access.operand.producer.get("core", 0)
 
 
 @attrs.frozen
