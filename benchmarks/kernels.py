@@ -1,4 +1,4 @@
-"""Cycles of vector kernels at real sizes, over their lower bounds: `python benchmarks/kernels.py`.
+"""Cycles of vector kernels, over their lower bounds: `python -m benchmarks.kernels`.
 
 Each kernel is compiled twice, once with its sizes fixed and once with all of them dynamic, and
 timed on the machine engine. Cycles are that model's estimates.
@@ -6,11 +6,11 @@ timed on the machine engine. Cycles are that model's estimates.
 
 import argparse
 import statistics
-import time
 
 import numpy as np
 
 import tilepass as tp
+from benchmarks.tables import print_table
 
 
 @tp.kernel(x="f32[m, n]", y="f32[m, n]")
@@ -117,44 +117,55 @@ ONE_CORE = [(add, {"m": 1024, "n": 1024}, 143128), (softmax, {"m": 1024, "n": 51
 
 
 def measure(kernel, sizes, is_static=True, **settings):
-    """The report of one run, and the CPU seconds that compiling took."""
-    session, start = tp.Session({}, **settings), time.process_time()
-    compiled = session.compile(kernel, sizes if is_static else None)
-    seconds = time.process_time() - start
+    """The report of one run."""
+    compiled = tp.Session({}, **settings).compile(kernel, sizes if is_static else None)
     compiled.run(tp.bind(compiled.module.entry, {}, sizes, timing_only=True))
-    return compiled.report, seconds
+    return compiled.report
+
+
+def suite(target):
+    """For each kernel: its name, static cycles, their ratio to the bound, and likewise dynamic."""
+    for kernel, sizes in SUITE:
+        static, dynamic = (measure(kernel, sizes, kind, target=target) for kind in (True, False))
+        cycles, slower = static["cycles"], dynamic["cycles"]
+        yield (
+            _title(kernel, sizes),
+            cycles,
+            cycles / static["bound_cycles"],
+            slower,
+            slower / cycles,
+        )
+
+
+def one_core():
+    """For each kernel: its name, its cycles, the baseline's, their ratio, and single-buffered."""
+    for kernel, sizes, baseline in ONE_CORE:
+        double, single = (
+            measure(kernel, sizes, target="dav_2201", cores=1, options={"assign-queues": depth})
+            for depth in ({"depth": 2}, {"depth": 1})
+        )
+        cycles = double["cycles"]
+        yield _title(kernel, sizes), cycles, baseline, cycles / baseline, single["cycles"]
+
+
+def means(rows):
+    return [statistics.geometric_mean(row[column] for row in rows) for column in (2, 4)]
+
+
+def _title(kernel, sizes):
+    return f"{kernel.__name__} {' x '.join(map(str, sizes.values()))}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="dav_2201")
-    parser.add_argument("names", nargs="*", help="only these kernels")
-    arguments = parser.parse_args()
-    print(f"{'kernel':40}{'cycles':>9}{'/ bound':>9}{'dynamic':>9}{'/ static':>9}  compile ms")
-    over_bound, over_static = [], []
-    for kernel, sizes in SUITE:
-        if arguments.names and kernel.__name__ not in arguments.names:
-            continue
-        static, quick = measure(kernel, sizes, target=arguments.target)
-        dynamic, slow = measure(kernel, sizes, False, target=arguments.target)
-        over_bound.append(static["cycles"] / static["bound_cycles"])
-        over_static.append(dynamic["cycles"] / static["cycles"])
-        name = f"{kernel.__name__} {'x'.join(map(str, sizes.values()))}"
-        print(
-            f"{name:40}{static['cycles']:9,}{over_bound[-1]:9.2f}{dynamic['cycles']:9,}"
-            f"{over_static[-1]:9.2f}{quick * 1e3:6.0f}{slow * 1e3:6.0f}"
-        )
-    means = map(statistics.geometric_mean, (over_bound, over_static))
-    print("{:40}{:18.2f}{:18.2f}".format("geometric mean", *means))
-    print(f"\n{'one dav_2201 core':40}{'cycles':>9}{'/ vendor':>9}{'single-buffered':>18}")
-    for kernel, sizes, baseline in ONE_CORE:
-        double, single = (
-            measure(kernel, sizes, target="dav_2201", cores=1, options={"assign-queues": depth})[0]
-            for depth in ({"depth": 2}, {"depth": 1})
-        )
-        name = f"{kernel.__name__} {'x'.join(map(str, sizes.values()))}"
-        cycles = double["cycles"]
-        print(f"{name:40}{cycles:9,}{cycles / baseline:9.2f}{single['cycles']:18,}")
+    target = parser.parse_args().target
+    rows = list(suite(target))
+    over_bound, over_static = means(rows)
+    rows.append(("**geometric mean**", None, over_bound, None, over_static))
+    print_table((f"All of {target}", "Cycles", "Over bound", "Sizes dynamic", "Over static"), rows)
+    figures = "Cycles", "Written in PTO", "Ratio", "Single-buffered"
+    print_table(("One dav_2201 core", *figures), one_core())
 
 
 if __name__ == "__main__":

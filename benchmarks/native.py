@@ -1,6 +1,6 @@
 """Times the native engine beside NumPy and, if it is installed, PyTorch, in one run.
 
-    python benchmarks/native.py [--target NAME] [--threads N] [WORKLOAD ...]
+    python -m benchmarks.native [--target NAME] [--threads N] [WORKLOAD ...]
 
 Each figure is the best wall time of a whole call, the allocation of its result included.
 """
@@ -9,7 +9,7 @@ import argparse
 import os
 import sys
 import tempfile
-import time
+from functools import partial
 from importlib.util import find_spec
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -26,9 +26,10 @@ for variable in "TILEPASS_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
 import numpy as np  # noqa: E402
 
 import tilepass as tp  # noqa: E402
+from benchmarks.processes import best_seconds, seconds  # noqa: E402
+from benchmarks.tables import print_table  # noqa: E402
 
 MATRIX, ROW = "f32[4096, 1024]", "f32[1024]"
-CALLS = 8
 
 
 @tp.kernel(x=MATRIX)
@@ -81,27 +82,20 @@ def torch_functions():
     }
 
 
-def seconds(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
 def measure(kernel, peer):
     """Seconds of a cold build, of a cached one, and of a call by us, by NumPy and by `peer`."""
     compiled = tp.compile(kernel, target=options.target, engine="native")
     call = tp.bind(compiled.module.entry, {})
     engine = compiled.context.prepare("engines", "native")
     with tempfile.TemporaryDirectory() as os.environ["TILEPASS_CACHE"]:
-        builds = [seconds(engine.load, compiled.module, compiled.context) for _ in range(2)]
+        builds = [seconds(partial(engine.load, compiled.module, compiled.context)) for _ in "12"]
         compiled.check(call, compiled.run(call)[1])
     singles = [array.astype(np.float32) for array in call.arrays]  # BLAS has no f16.
     runners = [(compiled, call.arrays), (kernel, singles), *([(peer, singles)] if peer else [])]
     best = [float("inf")] * len(runners)
     for _ in range(options.rounds):
         for n, (function, arrays) in enumerate(runners):
-            time.sleep(0.15)  # The last library's threads spin for a while.
-            best[n] = min(best[n], *(seconds(function, *arrays) for _ in range(CALLS)))
+            best[n] = min(best[n], best_seconds(partial(function, *arrays), 8))
     return *builds, best
 
 
@@ -109,15 +103,13 @@ def main():
     kernels = {k.__name__: k for k in (softmax, layer_norm, chain, matmul, matmul_f16)}
     if unknown := set(options.workloads) - kernels.keys():
         sys.exit(f"unknown workload {min(unknown)}; choose from {', '.join(kernels)}")
-    peers = torch_functions()
-    print("| Workload | Native ms | NumPy ms | PyTorch ms | Cold build s | Cached build s |")
-    print("|---|---|---|---|---|---|")
+    peers, rows = torch_functions(), []
     for name in options.workloads or kernels:
         cold, cached, (ours, *others) = measure(kernels[name], peers.get(name))
-        cells = [f"{1e3 * other:.2f} ({other / ours:.2f}x)" for other in others] + ["-"]
-        print(
-            f"| {name} | {1e3 * ours:.2f} | {cells[0]} | {cells[1]} | {cold:.2f} | {cached:.3f} |"
-        )
+        cells = [figure for other in others for figure in (1e3 * other, other / ours)]
+        rows.append((name, 1e3 * ours, *[*cells, None, None][:4], cold, cached))
+    figures = "Native, ms", "NumPy", "Ratio", "PyTorch", "Ratio", "Cold build, s", "Cached, s"
+    print_table(("Workload", *figures), rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Every measurement runs in a fresh process, and is given in CPU seconds and megabytes."""
+"""Ways to measure: CPU seconds and megabytes of a fresh process, or the wall time of a call."""
 
 import json
 import os
@@ -45,6 +45,17 @@ def median(measure: Callable[[], Figures], rounds: int = 3, patience: float = 8.
     if time.monotonic() - started < patience:
         runs += [measure() for _ in range(rounds - 1)]
     return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+
+def seconds(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def best_seconds(call: Callable[[], object], calls: int = 20) -> float:
+    time.sleep(0.15)  # The last library's threads spin for a while.
+    return min(seconds(call) for _ in range(calls))
 
 
 @contextmanager

@@ -85,7 +85,8 @@ def function_facts(function: Function) -> sym.Facts:
     for name, (low, *high) in function.get("limits", {}).items():
         ranges[name] = (low, high[0] if high else None)
     ranges |= {name: (size, size) for name, size in function.get("tiling", {}).items()}
-    ranges |= {index.name: (0, None) for index in function.get("indices", ())}
+    last = blocks - 1 if type(blocks := function.get("blocks")) is int else None
+    ranges |= {index.name: (0, last) for index in function.get("indices", ())}
     return sym.Facts(ranges)
 
 
