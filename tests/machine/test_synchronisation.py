@@ -199,6 +199,11 @@ def test_a_mixed_kernel():
         fault(text, ORDERING_FAULT)
 
 
+def test_a_wait_on_the_scalar_pipe_orders_the_next_signal():
+    meetings = ("await S 0; send FIX 0; " * 2, "send MTE3 0; await S 0; " * 2)
+    run(mixed(*meetings))
+
+
 def test_signal_faults():
     fault(
         mixed(MIXED.replace("send FIX", "send M").replace("stop=3", "stop=1")),

@@ -102,7 +102,10 @@ def _tiling_function(kernel: Kernel) -> str:
         address = f"run.address<{element}>(record + {pointer.coa}, {rank})"
         arguments.append(body.names.like(pointer.name))
         body.line(f"{element}* const {arguments[-1]} = {address};")
-    arguments += [*map(body.variable, kernel.tiling_data), *["run.ffts()"] * kernel.needs_ffts]
+    arguments += map(body.variable, kernel.tiling_data)
+    if kernel.needs_ffts:  # A launch may copy its arguments, and so none may name `run`.
+        arguments.append(body.names.like("ffts"))
+        body.line(f"const uint64_t {arguments[-1]} = run.ffts();")
     body.line(f"TILEPASS_LAUNCH({', '.join(arguments)});")
     return f"void start_{kernel.name}(Run& run, const int64_t* record) {{\n{body.text()}}}\n"
 

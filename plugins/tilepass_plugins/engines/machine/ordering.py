@@ -140,13 +140,13 @@ class Order:
         for node in self.nodes:
             step = steps[node]
             clock = clocks[step.lane]
-            if node in awaited_by:
-                self._check_awaited(node, clock)
             for other in after[node]:
                 lane = steps[other].lane
                 known = clock[lane]
                 clock = [a if a > b else b for a, b in zip(clock, seen[other], strict=False)]
                 clock[lane] = max(known, other)
+            if node in awaited_by:
+                self._check_awaited(node, clock)
             if step.instruction is not None:
                 yield node, step, clock
             elif step.op.definition is machine.pipe_barrier and clock[step.lane] < node:

@@ -70,6 +70,7 @@ class Run {
       : device_(device), streams_(int(min(streams, device.stream_count))), kernels_(kernels), tensors_(tensors) {
     device.error[0] = 0;
   }
+  Run(const Run&) = delete;
 
   // Raw tensors from `first` on lie at these offsets of `memory`.
   void place(int first, void* memory, std::initializer_list<int64_t> offsets) {
