@@ -116,9 +116,9 @@ ONE_CORE = [(add, {"m": 1024, "n": 1024}, 143128), (softmax, {"m": 1024, "n": 51
 """With the cycles of kernels written directly against the vendor's library."""
 
 
-def measure(kernel, sizes, is_static=True, **settings):
+def measure(kernel, sizes, is_static=True, config=None, **settings):
     """The report of one run."""
-    compiled = tp.Session({}, **settings).compile(kernel, sizes if is_static else None)
+    compiled = tp.Session(config or {}, **settings).compile(kernel, sizes if is_static else None)
     compiled.run(tp.bind(compiled.module.entry, {}, sizes, timing_only=True))
     return compiled.report
 
