@@ -4,6 +4,8 @@ FILE_BYTES = 256 << 20
 """A `.tile` file."""
 SETTINGS_BYTES = 1 << 20
 """A configuration, a pipeline or a profile."""
+OPERATIONS = 500_000
+"""What tracing a kernel, unrolling a function or inlining calls may make."""
 NESTING = 64
 """Regions inside regions."""
 RANK = 16

@@ -146,4 +146,7 @@ def _way_to(wanted: str, step: Pass, plugins: Plugins) -> str:
             providers += [f"'{name}'"] * (wanted in plugins.get("passes", name).provides)
     if providers:
         return f"run {' or '.join(providers)} before '{step.name}'"
-    return "no installed pass provides that; start from an earlier form of the program"
+    return (
+        "no installed pass provides that; start from an earlier form of the program, "
+        f'or if a .tile file is so already, put properties=["{wanted}"] in its header'
+    )

@@ -202,8 +202,8 @@ def test_a_mixed_kernel():
 def test_a_wait_on_the_scalar_pipe_orders_the_next_signal():
     def meeting_twice(pipe):
         cube, vector = f"await {pipe} 5\nsend FIX 5\n", f"send MTE3 5\nawait {pipe} 5\n"
-        body = MIXED.replace('"cube") {{\n', '"cube") {{\n' + cube * 2)
-        return mixed(body.replace("count=2) {{\n", "count=2) {{\n" + vector * 2))
+        body = MIXED.replace('"cube") {\n', '"cube") {\n' + cube * 2)
+        return mixed(body.replace("count=2) {\n", "count=2) {\n" + vector * 2))
 
     run(meeting_twice("S"))
     fault(meeting_twice("MTE2"), "signal misuse.*twice")

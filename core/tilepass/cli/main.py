@@ -93,6 +93,9 @@ def main(arguments: list[str] | None = None) -> None:
         for note in getattr(error, "__notes__", ()):
             print(f"  {note}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except MemoryError:
+        print("error: out of memory\n  hint: use smaller sizes, or --timing-only", file=sys.stderr)
+        sys.exit(1)
     except Exception:
         import traceback
 

@@ -7,8 +7,6 @@ import itertools
 import tilepass as tp
 from tilepass import sym
 
-MOST_OPERATIONS = 2_000_000
-
 
 def inline_calls(rewriter: tp.Rewriter) -> None:
     """Leave only the entry function, with every call in it inlined, at any depth."""
@@ -19,8 +17,8 @@ def inline_calls(rewriter: tp.Rewriter) -> None:
     while calls:
         call = calls.pop()
         copies = _inline(rewriter, call)
-        if (made := made + len(copies)) > MOST_OPERATIONS:
-            message = f"inlining the calls makes more than {MOST_OPERATIONS:,} operations"
+        if (made := made + len(copies)) > tp.limits.OPERATIONS:
+            message = f"inlining the calls makes more than {tp.limits.OPERATIONS:,} operations"
             raise tp.Error(message, call.location, "call the function from a tp.loop")
         calls += [op for op in copies if op.definition is tp.CALL]
     for name in [name for name in module.functions if name != module.entry_name]:

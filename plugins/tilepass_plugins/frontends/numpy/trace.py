@@ -127,6 +127,7 @@ class Trace:
         """Why each variable that control flow left without a value has none."""
         self.oldest_written = 0
         """The least `born` among the storages that the present helper has written."""
+        self._made = 0
         self._top = sys._getframe(1)
         self._is_users: dict[str, bool] = {}
         self._locations: dict[tuple[str, int], tp.Location] = {}
@@ -151,6 +152,10 @@ class Trace:
         """The builder for the present region and line."""
         builder = self.region.builder
         builder.location = self.here()
+        self._made += 1
+        if self._made > tp.limits.OPERATIONS:
+            message = f"the kernel makes more than {tp.limits.OPERATIONS:,} operations"
+            raise tp.Error(message, builder.location, "keep its long loops rolled, with tp.loop")
         return builder
 
     def constant(self, array: tp.Array) -> tp.Value:

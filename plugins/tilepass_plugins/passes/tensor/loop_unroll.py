@@ -32,7 +32,7 @@ class LoopUnroll(tp.Pass):
 
     functions: tuple[str, ...] = attrs.field(default=(), converter=tuple)
     """The functions to unroll. Others keep their loops."""
-    budget: int = 500_000
+    budget: int = tp.limits.OPERATIONS
     """The most operations that unrolling one function may make."""
 
     def run(self, module: tp.Module, context: tp.Context) -> None:
