@@ -124,6 +124,15 @@ def random_array(dtype: DType, shape: Sequence[int], seed: Any) -> Array:
     return generator.integers(0, 8 if dtype.is_integer else 2, shape, np.uint8).astype(dtype.numpy)
 
 
+def filled(name: str, like: Array, value: int) -> Array:
+    """An array of the same type as `like`, with `value` everywhere."""
+    with np.errstate(all="ignore"):
+        element = np.array(value if abs(value) < 2**63 else 0).astype(like.dtype)
+    if element.item() != value:
+        raise Error(f"'{name}' holds {like.dtype.name}, which has no value {value}")
+    return np.broadcast_to(element, like.shape)
+
+
 def _checked_array(
     name: str, value: Any, parameter: Value, known: dict[str, int], entry: Function
 ) -> Array:

@@ -72,6 +72,7 @@ class Compiled:
         self.module, self.context, self.engine = program.module, context, engine
         self.replay = replay
         self._oracle, self._source = program.oracle, source
+        self._oracle_name = program.oracle_name if program.oracle else "the IR before any pass"
         self._loaded: dict[str, Callable[[Call], Outcome]] = {}
         kernels = [f for f in self.module.functions.values() if "core" in f.attributes]
         self.report: dict[str, Any] = {
@@ -149,6 +150,7 @@ class Compiled:
         if how := first_difference(self.context, outputs, self.expected(call)):
             hint = "--check-each names the pass that changed it"
             raise CheckError(f"wrong result in {how}", self.module.entry.location, hint)
+        self.report.update(checked=True, checked_against=self._oracle_name)
 
     def emit(self, backend: str = "pto") -> Mapping[str, str | bytes]:
         """The files of a back end, by relative path."""

@@ -54,6 +54,8 @@ class Program:
     module: Module
     oracle: Callable[..., Any] | None = None
     """Computes the expected results, with no help from the compiler."""
+    oracle_name: str = "its source"
+    """What a check says that the results agree with."""
 
 
 class Frontend(Plugin, ABC):

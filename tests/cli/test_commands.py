@@ -99,3 +99,28 @@ def test_dumps_timings_and_logs_leave_json_alone(tilepass):
     assert [e["name"] for e in events if e["event"] == "pass"] == [
         step["name"] for step in done.json["passes"]
     ]
+
+
+LOOK_UP = """
+import tilepass as tp
+
+@tp.kernel(table="f32[2, 8]", rows="i8[40]")
+def look_up(table, rows):
+    return table[rows]
+"""
+
+
+def test_an_integer_fills_an_array(tilepass):
+    Path("k.py").write_text(LOOK_UP)
+    random = tilepass("run", "k.py")
+    assert random.status == 1 and "random integers from 0 to 7 stood for rows" in random.err
+    done = tilepass("run", "k.py", "--input", "rows=1", "--input", "table=-3", "--check", "-o", ".")
+    assert done.status == 0, done.err
+    np.testing.assert_array_equal(np.load("out0.npy"), np.full((40, 8), -3, np.float32))
+
+
+@pytest.mark.parametrize("value", [128, -129, 2**64])
+def test_a_fill_must_fit(tilepass, value):
+    Path("k.py").write_text(LOOK_UP)
+    done = tilepass("run", "k.py", "--input", f"rows={value}")
+    assert (done.status, done.err) == (1, f"error: 'rows' holds int8, which has no value {value}\n")

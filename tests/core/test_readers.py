@@ -114,7 +114,7 @@ def settings_files():
 
 
 @pytest.mark.parametrize(
-    ("argument", "name", "text"), settings_files(), ids=["config", "profile", "ini"]
+    ("argument", "name", "text"), list(settings_files()), ids=["config", "profile", "ini"]
 )
 def test_settings(argument, name, text, tmp_path):
     path, module, refused = tmp_path / name, tp.Session({}).parse(forms()[0]), 0

@@ -61,7 +61,6 @@ def run_command(
         outcome, outputs = job.run(compiled, trace=trace is not None)
         if check or compiled.replay:
             compiled.check(job.call, outputs)
-            compiled.report["checked"] = True
     files: dict[Path, str | bytes] = {}
     if output is not None:
         files |= {output / f"out{n}.npy": tp.array_bytes(array) for n, array in enumerate(outputs)}

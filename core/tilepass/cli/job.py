@@ -16,7 +16,7 @@ from tilepass.cli.options import CommonOptions, assignments
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", metavar="NAME=FILE.npy", help="An argument: an array, or a number for an int."
+        "--input", metavar="NAME=FILE.npy", help="An argument: a file, or an integer that fills it."
     ),
 ]
 At = Annotated[
@@ -46,6 +46,7 @@ class Job(AbstractContextManager["Job"]):
         self.inputs = assignments("--input", inputs, _argument)
         self._quiet = redirect_stdout(sys.stderr)  # What users' code prints must not spoil --json.
         self._call: tp.Call | None = None
+        self._random_integers: list[str] = []
 
     def __enter__(self) -> "Job":
         self._quiet.__enter__()
@@ -66,7 +67,7 @@ class Job(AbstractContextManager["Job"]):
             if replay and not (self.inputs or self.at):
                 self._call = replay.call(module)
             else:
-                self._call = tp.bind(module.entry, self.inputs, self.at, self.seed, timing_only)
+                self._call = self._bind(module.entry, timing_only)
             return self._call
 
         self.session = self.options.session(**settings)
@@ -78,11 +79,30 @@ class Job(AbstractContextManager["Job"]):
                 print("warning: " * remark.is_warning + str(remark), file=sys.stderr)
         return compiled
 
+    def _bind(self, entry: "tp.Function", timing_only: bool) -> "tp.Call":
+        from tilepass.calls import filled, parameters
+
+        wanted = parameters(entry)
+        fills = {n: v for n, v in self.inputs.items() if n in wanted and isinstance(v, int)}
+        given = {name: value for name, value in self.inputs.items() if name not in fills}
+        call = tp.bind(entry, given, self.at, self.seed, timing_only)
+        arrays = dict(zip(wanted, call.arrays, strict=True))
+        self.inputs |= {name: filled(name, arrays[name], value) for name, value in fills.items()}
+        self._random_integers = [
+            name for name, v in wanted.items() if v.dtype.is_integer and name not in self.inputs
+        ]
+        return attrs.evolve(call, arrays=[self.inputs.get(n, a) for n, a in arrays.items()])
+
     def run(
         self, compiled: "tp.Compiled", trace: bool = False
     ) -> "tuple[tp.Outcome, list[tp.Array]]":
         with tp.progress_bar("running") as progress:
-            return compiled.run(attrs.evolve(self.call, trace=trace, progress=progress))
+            try:
+                return compiled.run(attrs.evolve(self.call, trace=trace, progress=progress))
+            except tp.Error as error:
+                if names := ", ".join(self._random_integers):
+                    error.add_note(f"random integers from 0 to 7 stood for {names}: see --input")
+                raise
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._quiet.__exit__(None, None, None)

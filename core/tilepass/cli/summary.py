@@ -41,7 +41,7 @@ def _sections(report: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     used = [f"{count} {kind}" for kind, count in report.get("cores_used", {}).items() if count]
     yield "cores", [", ".join(used)] if used else []
     yield "outputs", list(report.get("outputs", ()))
-    yield "check", ["agrees with NumPy"] if report.get("checked") else []
+    yield "check", [f"agrees with {report['checked_against']}"] if report.get("checked") else []
     yield "wrote", list(report["files"])
 
 

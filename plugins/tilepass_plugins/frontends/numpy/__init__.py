@@ -36,4 +36,4 @@ class NumPy(tp.Frontend):
             with beside(path := Path(match["file"])):
                 return self.load(find_kernel(path, match["function"]), sizes)
         oracle = partial(call_by_position, source, source.function)
-        return tp.Program(translate_kernel(source, sizes), oracle)
+        return tp.Program(translate_kernel(source, sizes), oracle, "NumPy")

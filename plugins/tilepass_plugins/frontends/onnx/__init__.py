@@ -32,6 +32,7 @@ class Onnx(tp.Frontend):
 
         try:
             model = Model.read(Path(source))
-            return tp.Program(translate_model(model, sizes), model.evaluate)
+            module = translate_model(model, sizes)
+            return tp.Program(module, model.evaluate, "ONNX's reference evaluator")
         except tp.Error as error:
             raise error.at(tp.Location(source)) from None

@@ -12,10 +12,12 @@ from tilepass_plugins.dialects import axis
 class VectorStrides(tp.Pass):
     """Lay each tensor out on chip, and rearrange those that GM holds in another order.
 
+    Before:
+
         %0 = gm.load %x (view={strides=[1, 64]})
         %1 = exp %0
 
-    becomes
+    After:
 
         %0 = gm.load %x (vectorized=["z1", "z0"], align=8)
         %1 = axis.rearrange %0 (vectorized=["z0", "z1"], ...)
