@@ -15,6 +15,7 @@ OF_FLOATS = """power reciprocal exp expm1 log sqrt sin cos tan tanh arcsin arcco
 isfinite"""
 
 
+@np.errstate(all="ignore")
 def applied(names, *operands):
     """The results of the ufuncs that stay in the operands' type, or give bools."""
     dtype, results = operands[0].dtype, []

@@ -31,9 +31,10 @@ def built(build, *arrays):
 
 
 def evaluate(module, *arrays):
-    engine = tp.Plugins().get("engines", "reference")()
+    context = tp.Session({}).context(module)
+    engine = context.prepare("engines", "reference")
     with np.errstate(all="ignore"):
-        return engine.load(module, None)(tp.Call(arrays, {})).results
+        return engine.load(module, context)(tp.Call(arrays, {})).results
 
 
 def lowered(module, target, passes=LOWERING):

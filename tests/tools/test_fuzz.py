@@ -77,11 +77,18 @@ def test_a_dask_cluster_finds_failures(tilepass):
 def test_ctrl_c_keeps_the_results(tilepass, jobs):
     configure("wrong-fold")
     words = f"fuzz --count 1000000 --failures 1000000 --json --jobs {jobs}".split()
-    process = subprocess.Popen([sys.executable, "-m", "tilepass", *words], stdout=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "tilepass", *words],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Jobs may ignore it.
+    )
     while process.poll() is None and not list(Path().glob("fuzz-failures/*.tile")):
         time.sleep(0.05)
     time.sleep(0.2)
     process.send_signal(signal.SIGINT)
-    report = json.loads(process.communicate(timeout=60)[0])
+    try:
+        report = json.loads(process.communicate(timeout=60)[0])
+    finally:
+        process.kill()
     assert (process.returncode, report["failures"][0]["culprit"]) == (130, "wrong-fold")
     assert all(Path(file).exists() for file in report["files"])

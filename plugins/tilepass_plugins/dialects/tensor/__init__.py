@@ -2,6 +2,7 @@
 
 from tilepass_plugins.dialects.tensor.base import (
     DIALECT as DIALECT,
+    StaticFrame as StaticFrame,
     broadcast_shapes as broadcast_shapes,
 )
 from tilepass_plugins.dialects.tensor.elementwise import *

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 import tilepass as tp
@@ -12,6 +13,22 @@ from tilepass import sym
 
 DIALECT = tp.Dialect("tensor", "Whole tensors.")
 Types = Sequence[tp.TensorType]
+
+
+@attrs.frozen
+class StaticFrame:
+    """For evaluating an operation's meaning at compile time, when no size has a value."""
+
+    module: tp.Module
+
+    def size(self, size: sym.Size) -> int:
+        return sym.evaluate(size, {})
+
+    def sizes(self, sizes: Iterable[sym.Size]) -> tuple[int, ...]:
+        return tuple(map(self.size, sizes))
+
+    def run(self, block: tp.Block, arguments: Sequence[Any] = ()) -> Sequence[Any]:
+        raise tp.Error("a region is not a constant")
 
 
 def broadcast_shapes(*shapes: tp.Shape) -> tp.Shape:

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
-import attrs
 import numpy as np
 
 import tilepass as tp
@@ -47,20 +46,6 @@ _ON_SIZES: dict[tp.OpDef, Callable[..., sym.Size]] = {
     tensor.where: sym.select,
 }
 _HOLD_SIZES = (tp.DType.i32, tp.DType.i64, tp.DType.bool)
-
-
-@attrs.frozen
-class _StaticFrame:
-    module: tp.Module
-
-    def size(self, size: sym.Size) -> int:
-        return sym.evaluate(size, {})
-
-    def sizes(self, sizes: Iterable[sym.Size]) -> tuple[int, ...]:
-        return tuple(map(self.size, sizes))
-
-    def run(self, block: tp.Block, arguments: Sequence[Any] = ()) -> Sequence[Any]:
-        raise tp.Error("a region is not a constant")
 
 
 def is_symbolic(array: tp.Array) -> bool:
@@ -113,7 +98,7 @@ def fold(
     else:
         assert op.definition.meaning is not None
         with np.errstate(all="ignore"):
-            result = op.definition.meaning(op, _StaticFrame(module), *arrays)
+            result = op.definition.meaning(op, tensor.StaticFrame(module), *arrays)
     if result is None:
         return None
     array = np.asarray(result)

@@ -24,6 +24,15 @@ template <class To, class Mask, class A, class B, class Tmp> void select(To& to,
   }, to, a, b);
 }
 
+// It takes a mask's rows to be as long as the source's capacity, not its valid part.
+template <class Mask, class From, class T> void compare(Mask& mask, From& from, T scalar, CmpMode mode) {
+  for (int r = 0; r < int(from.GetValidRow()); ++r) {
+    auto bits = row<Mask::Cols>(mask, r);
+    auto line = row<From::Cols>(from, r);
+    pto::TCMPS(bits, line, scalar, mode);
+  }
+}
+
 template <class To, class From, class Tmp> void sum_rows(To& to, From& from, Tmp& tmp) {
   for (int r = 0; r < int(from.GetValidRow()); ++r) {
     auto total = row<From::Cols>(to, r), line = row<From::Cols>(from, r);
@@ -51,6 +60,7 @@ template <class Whole, class Pair, class To, class From> void fold_columns(Whole
 #define TABS(...) simulator::by_rows(TILEPASS_CALL(TABS), __VA_ARGS__)
 #define TSQRT(...) simulator::by_rows(TILEPASS_CALL(TSQRT), __VA_ARGS__)
 #define TRSQRT(...) simulator::by_rows(TILEPASS_CALL(TRSQRT), __VA_ARGS__)
+#define TCMPS simulator::compare
 #define TSEL simulator::select
 #define TROWSUM simulator::sum_rows
 #define TCOLSUM(...) simulator::fold_columns(TILEPASS_CALL(TCOLSUM), TILEPASS_CALL(TADD), __VA_ARGS__)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import attrs
 import numpy as np
 
 import tilepass as tp
-from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.traits import Elementwise, Layout, Reduction
 
@@ -20,26 +18,12 @@ ELEMENTWISE = tuple(d for d in _OPERATIONS if d.trait(Elementwise))
 _MOVES = tuple(d for d in _OPERATIONS if d.trait(Layout) or d.trait(Reduction))
 
 
-@attrs.frozen
-class _StaticFrame:
-    module: tp.Module
-
-    def size(self, size: sym.Size) -> int:
-        return sym.evaluate(size, {})
-
-    def sizes(self, sizes: Iterable[sym.Size]) -> tuple[int, ...]:
-        return tuple(map(self.size, sizes))
-
-    def run(self, block: tp.Block, arguments: Sequence[Any] = ()) -> Sequence[Any]:
-        raise tp.Error("a region is not a constant")
-
-
 def _evaluate(op: tp.Operation, module: tp.Module, arrays: Iterable[tp.Array]) -> Any:
     """The operation's value; None if it needs a run-time size, or fails."""
     assert op.definition.meaning is not None
     try:
         with np.errstate(all="ignore"):
-            return np.asarray(op.definition.meaning(op, _StaticFrame(module), *arrays))
+            return np.asarray(op.definition.meaning(op, tensor.StaticFrame(module), *arrays))
     except tp.Error:
         return None
 
