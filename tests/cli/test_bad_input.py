@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.environments import EXAMPLES
+from tests.environments import EXAMPLES, ROOT
 
 ADD = EXAMPLES / "add.py", "--size", "rows=2", "--size", "cols=3"
 HEAD = "import numpy as np\nimport tilepass as tp\n\n"
@@ -148,3 +148,22 @@ def test_an_interrupted_command_leaves_earlier_output(tilepass, monkeypatch):
     monkeypatch.setattr(Path, "write_bytes", interrupted)
     assert tilepass("compile", ADD[0], "-o", "build").status == 130
     assert {path: path.read_bytes() for path in Path("build").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("sample", "old", "new", "parts"),
+    [
+        ("norm.tensor", 'core="vector"', 'cor="vector"', ["needs the attribute 'core'"]),
+        ("norm.axis", "tiling=", "tilng=", ["no 'tiling'"]),
+        ("norm.axis", "blocks=", "block=", ["'blocks'"]),
+        ("norm.axis", "align=8", "align=0", ["'align'"]),
+        ("norm.machine", "gm_index=2, ", "", ["'gm_index'"]),
+        ("linear.machine", "(units + 23) // 24", "(units + 23) / 24", ["divide sizes with //"]),
+        ("norm.source", "f32[rows, 200]", "f32[rows / 2, 200]", ["divide sizes with //"]),
+    ],
+)
+def test_a_slip_in_an_edited_tile_file(tilepass, sample, old, new, parts):
+    text = (ROOT / f"tests/compatibility/0.1/{sample}.tile").read_text()
+    assert old in text
+    Path("k.tile").write_text(text.replace(old, new))
+    assert_refused(tilepass("compile", "k.tile", "-o", "build"), "k.tile:", *parts)

@@ -1,6 +1,7 @@
 """Lists the public interface: `python -m tests.compatibility.interface > RELEASE/interface.txt`.
 
-A line is a name, then its parameters, options or flags. A `=` marks one that may be left out.
+A line is a name, then its parameters, options or flags. A `=` marks one that may be left out,
+and a `*` one that only goes by keyword.
 """
 
 import importlib
@@ -25,7 +26,12 @@ def parameters(function):
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [p.name + "=" * (p.default is not p.empty or "VAR" in p.kind.name) for p in listed]
+    return [
+        "*" * ("POSITIONAL" not in p.kind.name)
+        + p.name
+        + "=" * (p.default is not p.empty or "VAR" in p.kind.name)
+        for p in listed
+    ]
 
 
 def is_ours(item):

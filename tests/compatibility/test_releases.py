@@ -20,8 +20,10 @@ def test_the_interface_only_grows(listing):
     for name, *released in map(str.split, listing.read_text().splitlines()):
         assert name in today
         names, kept = [w.rstrip("=") for w in today[name]], [w.rstrip("=") for w in released]
-        by_position = ":" not in name and ".hookspecs." not in name
-        assert names[: len(kept)] == kept if by_position else set(kept) <= set(names), name
+        assert set(kept) <= set(names), name
+        if ":" not in name and ".hookspecs." not in name:
+            by_position = [word for word in kept if word[0] != "*"]
+            assert names[: len(by_position)] == by_position, name
         required = {word for word in today[name] if not word.endswith("=")}
         assert required <= set(released) or ".hookspecs." in name, name
 

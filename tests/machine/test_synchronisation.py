@@ -221,7 +221,7 @@ def test_signal_faults():
     fault(mixed(MIXED.replace("send FIX 0", "await FIX 1\nsend FIX 0")), "deadlock")
     fault(mixed(MIXED.replace("half*16, 0", "0, 0")), "race in GM")
     fault(program(EXP + "send V 0"), "signal misuse")
-    fault(mixed(MIXED.replace("count=2", "count=3")), "at most 2 vector cores")
+    fault(mixed(MIXED.replace("count=2", "count=3")), "from 1 to 2 vector cores")
     fault(program(EXP, core="cube"), "runs on V, which the cube core lacks")
 
 

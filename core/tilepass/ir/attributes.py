@@ -50,8 +50,10 @@ def has_kind(value: Any, kind: str) -> bool:
     """Whether `value` is of a kind that `OpDef.attributes` can name, such as `size[][]`."""
     if kind.endswith("[]"):
         return type(value) is tuple and all(has_kind(item, kind[:-2]) for item in value)
+    if kind.endswith("{}"):
+        return type(value) is dict and all(has_kind(item, kind[:-2]) for item in value.values())
     if kind in ("size", "number") and isinstance(value, sym.Expr):
-        return True
+        return sym.is_whole(value)
     return kind == "any" or type(value) in _KINDS[kind]
 
 

@@ -45,7 +45,9 @@ class OpDef:
     regions: int = 0
     attributes: Mapping[str, str] = attrs.field(factory=dict)
     """Name to kind: int, size, number, bool, str, symbol, dict or any. `[]` after a kind makes
-    it a list, and a last `?` optional. Passes may add attributes of their own."""
+    it a list, `{}` a table, and a last `?` optional. Passes may add attributes of their own."""
+    callee_attributes: Mapping[str, str] = attrs.field(factory=dict)
+    """The same, for the function that its attribute `callee` names."""
     pure: bool = True
     """It has no effect but its results, so it can be removed, merged or moved."""
     is_terminator: bool = False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tilepass import limits, sym
 from tilepass.errors import Error, unknown
 from tilepass.ir.attributes import has_kind, sizes_in
@@ -11,14 +13,18 @@ from tilepass.ir.types import BufferType, Type, same_type
 
 # What a dialect's own check raises when an attribute of hand-written IR has the wrong form.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_FLOOR = "divide sizes with //"
 _FUNCTION_ATTRIBUTES = {
     "sizes": "symbol[]?",
     "ints": "symbol[]?",
     "indices": "symbol[]?",
-    "tiling": "dict?",
+    "tiling": "size{}?",
+    "blocks": "size?",
+    "workspace": "size?",
+    "memory": "int{}?",
     "signature": "str[]?",
     "updates": "int[]?",
-    "fixed": "dict?",
+    "fixed": "int{}?",
     "limits": "dict?",
 }
 
@@ -40,13 +46,14 @@ def verify(module: Module) -> None:
     _refuse_recursion(module)
 
 
-def _check_attributes(holder: Operation | Function, kinds: dict[str, str]) -> None:
+def _check_attributes(holder: Operation | Function, kinds: Mapping[str, str]) -> None:
     for name, kind in kinds.items():
         value = holder.attributes.get(name)
         if value is None and kind[-1] != "?":
             raise Error(f"'{holder.name}' needs the attribute '{name}'")
         if value is not None and not has_kind(value, kind.rstrip("?")):
-            raise Error(f"the attribute '{name}' of '{holder.name}' must be {kind.rstrip('?')}")
+            message = f"the attribute '{name}' of '{holder.name}' must be {kind.rstrip('?')}"
+            raise Error(message, hint=None if all(map(sym.is_whole, sizes_in(value))) else _FLOOR)
 
 
 def _refuse_recursion(module: Module) -> None:
@@ -73,8 +80,6 @@ class _Verifier:
     def function(self, function: Function) -> None:
         names = set(function.size_names)
         for name, size in function.get("tiling", {}).items():
-            if not has_kind(size, "size"):
-                raise Error(f"the tiling value '{name}' must be a size")
             self._bound((size,), names)
             names.add(name)
         names.update(index.name for index in function.get("indices", ()))
@@ -121,7 +126,7 @@ class _Verifier:
                 f"'{op.name}' may only end a {'function' if definition is RETURN else 'region'}"
             )
         if definition.attributes:
-            _check_attributes(op, definition.attributes)  # type: ignore[arg-type]
+            _check_attributes(op, definition.attributes)
         if definition.binds:
             bound = list(definition.binds(op))
             if shadowed := [name for name in bound if name in names]:
@@ -144,6 +149,7 @@ class _Verifier:
         callee = self.module.functions.get(op["callee"])
         if callee is None:
             raise unknown("function", op["callee"], self.module.functions)
+        _check_attributes(callee, op.definition.callee_attributes)
         if (len(op["sizes"]), len(op.operands)) != (len(callee.size_names), len(callee.parameters)):
             raise Error(
                 f"@{callee.name} takes {len(callee.parameters)} operands "
@@ -163,6 +169,8 @@ class _Verifier:
             raise Error(f"rank {len(type.shape)} is above the limit of {limits.RANK}")
         if any(isinstance(size, int) and size < 0 for size in type.shape):
             raise Error(f"{type} has a negative size")
+        if not all(map(sym.is_whole, type.shape)):
+            raise Error(f"{type} has a size that need not be whole", hint=_FLOOR)
         if isinstance(type, BufferType):
             if len(type.strides) != len(type.shape):
                 raise Error("a buffer needs one stride for each axis")

@@ -5,7 +5,15 @@ Use `+`, `-` and `*` on sizes directly, and this module for everything else: sym
 A condition is a size too, and is true when it is not zero.
 """
 
-from tilepass.sym.evaluation import evaluate, free, python_source, render, substitute, text
+from tilepass.sym.evaluation import (
+    evaluate,
+    free,
+    is_whole,
+    python_source,
+    render,
+    substitute,
+    text,
+)
 from tilepass.sym.facts import Facts
 from tilepass.sym.nodes import (
     Expr,
@@ -35,7 +43,7 @@ from tilepass.sym.nodes import (
 
 __all__ = [
     "Expr", "Facts", "Size", "Symbol", "align_up", "all_of", "any_of", "ceildiv", "equal",
-    "evaluate", "floordiv", "free", "less", "less_equal", "logical_not", "maximum", "minimum",
+    "evaluate", "floordiv", "free", "is_whole", "less", "less_equal", "logical_not", "maximum", "minimum",
     "mod", "norm", "product", "python_source", "ratio", "render", "same", "select", "substitute",
     "symbol", "terms", "text", "trip_count",
 ]  # fmt: skip

@@ -106,6 +106,15 @@ def free(size: Size) -> frozenset[str]:
     return frozenset((size.name,)) if size.is_Symbol else frozenset().union(*map(free, size.args))
 
 
+@lru_cache(maxsize=1 << 14)
+def is_whole(size: Size) -> bool:
+    """Whether `size` is free of `/`, which only the repeats of a view may hold."""
+    if isinstance(size, int) or size.is_Integer:
+        return True
+    is_fraction = size.is_Rational or (size.is_Pow and size.exp < 0)
+    return not is_fraction and all(map(is_whole, size.args))
+
+
 def substitute(size: Size, sizes: Mapping[str, Size]) -> Size:
     """`size` with some variables replaced, all at once, and simplified."""
     if isinstance(size, int):

@@ -211,6 +211,7 @@ launch = DIALECT.define(
     results=0,
     pure=False,
     attributes={"callee": "str", "sizes": "size[]", "records": "size[][][]", "overlap": "size?"},
+    callee_attributes={"core": "str", "private": "int[]?"},
     verify=_verify_launch,
 )
 view, view_type = (

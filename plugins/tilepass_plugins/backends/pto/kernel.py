@@ -69,7 +69,11 @@ def _pointers(function: tp.Function, ops: list[tp.Operation]) -> list[Pointer]:
     """The parameters that instructions use, each under its lowest parameter index."""
     parameters = dict(zip(gm.record_starts(function), function.parameters, strict=True))
     first: dict[int, int] = {}
-    for index, coa in sorted((op["gm_index"], op["gm_coa"]) for op in ops if op.get("gm_coa")):
+    indexed = [op for op in ops if op.get("gm_coa")]
+    if lacking := [op for op in indexed if type(op.get("gm_index")) is not int]:
+        hint = "run 'index-gm-params' again"
+        raise tp.Error(f"'{lacking[0].name}' needs a 'gm_index'", lacking[0].location, hint)
+    for index, coa in sorted((op["gm_index"], op["gm_coa"]) for op in indexed):
         if coa not in parameters:
             raise tp.Error(f"no record of '{function.name}' starts at {coa}", function.location)
         first.setdefault(coa, index)

@@ -20,6 +20,8 @@ def verify(op: tp.Operation) -> None:
     graph = _read(op)
     declared = [axis for axis in graph.axes if axis.kind is Kind.ORIGINAL]
     for axis in declared:
+        if not isinstance(axis.size, int | sym.Expr) or (type(axis.size) is int and axis.size < 0):
+            raise tp.Error(f"the axis {axis} cannot have the size {axis.size!r}")
         if axis.originals and _coverage(axis, graph) != 1:
             raise tp.Error(f"the schedule {graph.schedule} must walk along {axis} exactly once")
     for node in graph.nodes:
@@ -27,6 +29,8 @@ def verify(op: tp.Operation) -> None:
     if graph.vectorized is not None:
         graph.check_vectorized(graph.vectorized)
         given_memory(graph, Order(graph))
+    if "tiling" in op.attributes and graph.vectorized is None:
+        raise tp.Error("a graph with 'tiling' needs 'vectorized' too")
     for axis in graph.vectorized or () if "tiling" in op.attributes else ():
         size = op["tiling"].get(axis.variable) if axis.is_inner else axis.size
         most = graph.capacities.get(axis.name, 0)
@@ -63,6 +67,8 @@ def _coverage(axis: Axis, graph: Graph) -> float:
 
 def _check_node(node: Node, declared: list[Axis]) -> None:
     op = node.op
+    if any(type(n) is not int for n in (node.align, *node.memory[1:])) or node.align < 1:
+        raise tp.Error(f"the 'align' or the 'memory' of {node} is malformed", op.location)
     if node.is_load or node.is_store:
         buffer = op.operands[node.is_store].buffer
         _check_view(node, node.view, declared, buffer.shape, buffer.strides)

@@ -180,8 +180,9 @@ class _Writer:
             raise tp.Error("'on_core' belongs at the top of a mixed kernel")
         index = _variable(op["index"].name) if "index" in op.attributes else "part"
         count = op.get("count", 1) if op["core"] == "vector" else 1
-        if not 1 <= count <= (most := self.target.cores.vectors_per_cube):
-            raise tp.Error(f"a block has at most {most} vector cores, not {count}")
+        most = self.target.cores.vectors_per_cube
+        if not 1 <= count <= most:
+            raise tp.Error(f"a block has from 1 to {most} vector cores, not {count}")
         self.core = f"{VECTOR} + {index}" if op["core"] == "vector" else str(CUBE)
         self._region(f"for {index} in range({count}):", op.regions[0])
         self.core = None

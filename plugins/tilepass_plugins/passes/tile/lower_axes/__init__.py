@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import attrs
 
 import tilepass as tp
@@ -44,6 +46,11 @@ class LowerAxes(tp.Pass):
             graphs = [
                 axis.read(kernel, op) for op in axis.operations_in(kernel.body, axis.graph_op)
             ]
+            needed = ["tiling"] if "indices" in kernel.attributes else ["tiling", "blocks"]
+            for graph, name in itertools.product(graphs, needed):
+                if name not in graph.op.attributes:
+                    hint = "run 'choose-tiling' on it"
+                    raise tp.Error(f"this graph has no '{name}'", graph.op.location, hint)
             if "indices" in kernel.attributes:
                 for graph in graphs:
                     nest = _nest(graph, graph.op["tiling"])
