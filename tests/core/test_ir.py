@@ -106,6 +106,28 @@ def test_patterns_that_loop_are_stopped():
         check_passes(LOOPED, [Spin()], at={"n": 10})
 
 
+def wide(x):
+    rows = [x[at : at + 1] for at in range(200)]
+    return np.concatenate([-(-(-(-np.exp(row)))) for row in rows] + rows[:1])  # noqa: B002
+
+
+def test_an_operation_of_many_operands_is_edited_once_a_round(session):
+    kernel, edits = tp.kernel(x="f32[200, 4]")(wide), []
+    assert "neg" not in str(check_passes(kernel, [Cancel()]))
+    module = session.load(kernel).module
+    (join,) = (op for op in module.walk() if len(op.operands) > 200)
+    negations = {op: op.operands[0] for op in module.walk() if op.name == "neg"}
+    tp.Rewriter(module, edits.append).replace_all(negations)
+    tp.verify(module)
+    assert edits.count(join) == 1 and all(v.producer.name == "exp" for v in join.operands[:200])
+
+
+def test_patterns_that_loop_under_many_operands_are_stopped(session):
+    module = session.load(tp.kernel(x="f32[200, 4]")(wide)).module
+    with pytest.raises(tp.InternalError, match="'never_settles' still rewrites 'exp'"):
+        tp.apply_patterns(tp.Rewriter(module), [cancel_negations, never_settles], step_limit=2)
+
+
 def test_a_used_operation_cannot_be_erased(session):
     module = session.parse(LOOPED)
     with pytest.raises(ValueError, match="'loop' uses it"):

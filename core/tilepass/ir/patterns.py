@@ -15,6 +15,7 @@ from tilepass.ir.rewriter import Builder, Rewriter
 from tilepass.ir.structure import has_effects
 
 Rule: TypeAlias = Callable[[Operation, Builder], Value | Sequence[Value] | None]
+_WIDE = 64
 
 
 @attrs.frozen
@@ -49,22 +50,37 @@ def apply_patterns(rewriter: Rewriter, patterns: Iterable[Pattern], step_limit: 
 
     watched = Rewriter(rewriter.module, revisit)
     while queue:
-        op = queue.popleft()
-        waiting.remove(op)
-        if op.block is None:
-            continue
-        if op.results and not any(r.users for r in op.results) and not has_effects(op):
-            watched.erase(op)
-            continue
-        for rule in rules.get(op.definition, ()):
-            replacement = rule(op, watched.before(op))
-            if replacement is not None:
-                watched.replace(op, replacement)
-                if (steps := steps - 1) < 0:
-                    raise InternalError(
-                        f"the patterns do not settle: '{rule.__name__}' still rewrites '{op.name}'",
-                        op.location,
-                        "look for two patterns that undo each other",
-                    )
-            if op.block is None:
-                break
+        # Editing an operation of many operands costs as many steps, so its edits are gathered.
+        later: dict[Operation, Sequence[Value]] = {}
+        kept: dict[Operation, None] = {}
+        while queue:
+            op = queue.popleft()
+            waiting.remove(op)
+            if op.block is None or op in later or op in kept:
+                continue
+            if op.results and not any(r.users for r in op.results) and not has_effects(op):
+                watched.erase(op)
+                continue
+            for rule in rules.get(op.definition, ()):
+                if (new := rule(op, watched.before(op))) is not None:
+                    if (steps := steps - 1) < 0:
+                        raise _unsettled(rule, op)
+                    if not op.regions and _has_wide_user(op):
+                        later[op] = [new] if isinstance(new, Value) else new
+                        kept.update((value.producer, None) for value in later[op] if value.producer)
+                        break
+                    watched.replace(op, new)
+                if op.block is None:
+                    break
+        watched.replace_all({op: new for op, new in later.items() if op.block is not None})
+        for op in kept:
+            revisit(op)
+
+
+def _has_wide_user(op: Operation) -> bool:
+    return any(len(user.operands) > _WIDE for result in op.results for user in result.users)
+
+
+def _unsettled(rule: Rule, op: Operation) -> InternalError:
+    message = f"the patterns do not settle: '{rule.__name__}' still rewrites '{op.name}'"
+    return InternalError(message, op.location, "look for two patterns that undo each other")

@@ -235,6 +235,26 @@ class Rewriter:
             self.replace_uses(old, value)
         self.erase(op)
 
+    def replace_all(self, replacements: Mapping[Operation, Value | Sequence[Value]]) -> None:
+        """`replace` each. A user is edited once, which keeps one of many operands linear."""
+        new: dict[Value, Value] = {}
+        for op, values in replacements.items():
+            new.update(
+                zip(op.results, [values] if isinstance(values, Value) else values, strict=True)
+            )
+
+        def latest(value: Value) -> Value:
+            for _ in new:  # Bounded, in case a value is to replace itself.
+                if value not in new:
+                    break
+                value = new[value]
+            return value
+
+        for user in dict.fromkeys(user for old in new for user in old.users):
+            self.set_operands(user, map(latest, user.operands))
+        for op in replacements:
+            self.erase(op)
+
     def erase(self, op: Operation) -> None:
         """Remove an operation whose results are unused, with all that is inside it."""
         for result in op.results:

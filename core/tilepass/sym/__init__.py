@@ -43,7 +43,7 @@ from tilepass.sym.nodes import (
 
 __all__ = [
     "Expr", "Facts", "Size", "Symbol", "align_up", "all_of", "any_of", "ceildiv", "equal",
-    "evaluate", "floordiv", "free", "is_whole", "less", "less_equal", "logical_not", "maximum", "minimum",
-    "mod", "norm", "product", "python_source", "ratio", "render", "same", "select", "substitute",
-    "symbol", "terms", "text", "trip_count",
+    "evaluate", "floordiv", "free", "is_whole", "less", "less_equal", "logical_not", "maximum",
+    "minimum", "mod", "norm", "product", "python_source", "ratio", "render", "same", "select",
+    "substitute", "symbol", "terms", "text", "trip_count",
 ]  # fmt: skip

@@ -33,6 +33,16 @@ template <class Mask, class From, class T> void compare(Mask& mask, From& from, 
   }
 }
 
+// It compares narrow types only into a mask of 32-bit words.
+template <class Mask, class A, class B> void compare_tiles(Mask& mask, A& a, B& b, CmpMode mode) {
+  for (int r = 0; r < int(a.GetValidRow()); ++r) {
+    Vec<uint32_t, 1, Mask::Cols / 4, 1, DYNAMIC> words((a.GetValidCol() + 31) / 32);
+    TASSIGN(words, reinterpret_cast<uintptr_t>(mask.data() + r * Mask::Cols));
+    auto left = row<A::Cols>(a, r), right = row<A::Cols>(b, r);
+    pto::TCMP(words, left, right, mode);
+  }
+}
+
 template <class To, class From, class Tmp> void sum_rows(To& to, From& from, Tmp& tmp) {
   for (int r = 0; r < int(from.GetValidRow()); ++r) {
     auto total = row<From::Cols>(to, r), line = row<From::Cols>(from, r);
@@ -60,6 +70,7 @@ template <class Whole, class Pair, class To, class From> void fold_columns(Whole
 #define TABS(...) simulator::by_rows(TILEPASS_CALL(TABS), __VA_ARGS__)
 #define TSQRT(...) simulator::by_rows(TILEPASS_CALL(TSQRT), __VA_ARGS__)
 #define TRSQRT(...) simulator::by_rows(TILEPASS_CALL(TRSQRT), __VA_ARGS__)
+#define TCMP simulator::compare_tiles
 #define TCMPS simulator::compare
 #define TSEL simulator::select
 #define TROWSUM simulator::sum_rows

@@ -82,13 +82,15 @@ def cheapen(rewriter: tp.Rewriter) -> None:
         or (op.definition is tensor.mul and _hidden_quotient(op))
     ]
     exact = _needed_exactly(rewriter.module) if candidates else set()
+    cheaper = {}
     for op in candidates:
         if op.result in exact:
             continue
         if op.definition is tensor.div:
-            rewriter.replace(op, _times_inverse(op, rewriter.before(op)))
+            cheaper[op] = _times_inverse(op, rewriter.before(op))
         elif terms := _hidden_quotient(op):
-            rewriter.replace(op, rewriter.before(op)(tensor.div, *terms, **op.attributes))
+            cheaper[op] = rewriter.before(op)(tensor.div, *terms, **op.attributes)
+    rewriter.replace_all(cheaper)
 
 
 def _jumps_on(op: tp.Operation) -> tuple[tp.Value, ...]:
