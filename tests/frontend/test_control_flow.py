@@ -119,6 +119,32 @@ def helpers_with_loops_and_defaults(x, k):
     return power(x)[0] + power(x / 2, times=k)[0]
 
 
+def state_in_a_list_and_a_dict(x, k):
+    class Unused:
+        pass
+
+    layers, named = [tp.zeros(4), tp.zeros(4)], {"a": tp.zeros(4), "b": tp.zeros(4) + 1}
+    for i in tp.loop(len(x)):
+        layers[0] = layers[0] + x[i]
+        layers[1] = layers[1] - layers[0]
+        named["a"] = named["a"] + x[i]
+    return *layers, *named.values()
+
+
+def rows_side_by_side(x, k):
+    y = x * 2
+    for a, b, i in zip(x, y[::-1], tp.loop(3, 3 * k + 9, 2), strict=False):
+        a += b * i
+    for a, scale in zip(x, np.float32([2, 3, 4]), strict=False):
+        a *= scale
+
+
+def powers_of_integers(x, k):
+    for i in tp.loop(len(x)):
+        x[i] *= 2**-i
+    return x * 10**-k, x * (-2) ** (k - 3), x * (1 << 25 * k) / 2 ** (25 * k), x * (3**k % 5)
+
+
 @pytest.mark.parametrize(
     "function",
     [value for value in list(vars().values()) if getattr(value, "__module__", "") == __name__],

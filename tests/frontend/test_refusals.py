@@ -28,6 +28,14 @@ return np.sum(x, axes=1)  # unexpected keyword argument 'axes'
 
 return x[x > 0]  # a mask selects a number of elements that is unknown
 
+return x[: int(len(x) * 0.7)]  # this number is computed on the NPU
+
+return i + 2 ** (len(x) + 63)  # may not be a 64-bit integer
+
+y = np.ascontiguousarray(x.T)
+y += 1
+return x  # may or may not share memory
+
 x[i] = 0  # a write through an array of indices
 
 return x[:, 8]  # index 8 is out of range for axis 1 of size 8

@@ -23,6 +23,7 @@ from tilepass_plugins.frontends.numpy.values import (
     fresh,
     is_integer,
     is_traced,
+    number,
     size_of,
     translates,
     unsupported,
@@ -95,6 +96,20 @@ def _arange(trace: Trace, *bounds: Any, dtype: Any = np.int64, **named: Any) -> 
     return fresh(trace, trace.b(tensor.iota, type=type, axis=0, start=start, step=step))
 
 
+@translates(np.linspace)
+def _linspace(
+    trace: Trace, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = float
+) -> Any:
+    if not (wanted := element(dtype, "np.linspace", "give it dtype={0}")).is_float:
+        raise unsupported("np.linspace of integers")
+    (count,), steps = dims_of(trace, num), _arange(trace, num, dtype=np.int32).astype(np.float32)
+    share = steps / number(trace, sym.maximum(count - int(endpoint), 1))
+    ends = [fresh(trace, value_of(trace, end, tp.DType.f32)) for end in (start, stop)]
+    if any(end.ndim for end in ends):
+        raise unsupported("np.linspace between arrays")
+    return (ends[0] * (1 - share) + ends[1] * share).astype(wanted.numpy)
+
+
 def range_bounds(trace: Trace, bounds: Sequence[Any]) -> tuple[sym.Size, sym.Size, sym.Size]:
     """The start, stop and step that `range(*bounds)` has."""
     if not 1 <= len(bounds) <= 3 or not all(isinstance(x, Tensor) or is_integer(x) for x in bounds):
@@ -159,7 +174,8 @@ def _contiguous(trace: Trace, a: Any, dtype: Any = None) -> Tensor:
     if (a := at_least(1, trace, _as_array(trace, a, dtype))).is_contiguous:
         return a
     result = _copy(trace, a)
-    if not a.storage.dense or all(step.is_ordered for step in a.steps):
+    may_shrink = any(size != 1 and not trace.at_most(2, size) for size in a.dims)
+    if may_shrink or not a.storage.dense or all(step.is_ordered for step in a.steps):
         result.storage.may_be(a.storage)
     return result
 

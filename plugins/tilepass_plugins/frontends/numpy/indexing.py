@@ -11,6 +11,12 @@ from tilepass import sym
 from tilepass_plugins.dialects import tensor
 from tilepass_plugins.frontends.numpy import operands
 from tilepass_plugins.frontends.numpy.operands import array, axis_of, value_of
+from tilepass_plugins.frontends.numpy.selections import (
+    Selection,
+    assign_through,
+    is_mask,
+    unknown_length,
+)
 from tilepass_plugins.frontends.numpy.trace import Trace
 from tilepass_plugins.frontends.numpy.values import (
     Kind,
@@ -24,6 +30,8 @@ from tilepass_plugins.frontends.numpy.values import (
     unsupported,
 )
 from tilepass_plugins.frontends.numpy.views import Box, reshaped
+
+_SHORT_LIST = 64
 
 
 def _by_sign(trace: Trace, at: sym.Size, natural: sym.Size, negative: sym.Size) -> sym.Size:
@@ -112,7 +120,7 @@ def _indices(trace: Trace, indices: Any, size: sym.Size) -> tp.Value:
     """An index array. A constant one is checked now, and any other when it is used."""
     indices = operands.operand(trace, indices)
     if operands.promoted(indices).kind == "b":
-        raise tp.Error("a mask selects a number of elements that is unknown", hint="use np.where")
+        raise unknown_length()
     if isinstance(indices, np.ndarray) and indices.size and indices.dtype.kind in "iu":
         for end in indices.min(), indices.max():
             position(trace, end, size, "an axis")
@@ -133,16 +141,20 @@ def _flat_indices(trace: Trace, arrays: list[Any], dims: tp.Shape) -> tp.Value:
     return value_of(trace, np.where(valid, flat, number(trace, sym.product(dims))))
 
 
-def _gather(trace: Trace, x: Tensor, parts: list[Any]) -> Tensor:
-    """With an index array in the key, integers count as index arrays too."""
+def _place_of_indices(parts: list[Any]) -> int:
+    """Where the index arrays' axes go: first, unless they are adjacent, with any integers."""
     chosen = [at for at, part in enumerate(parts) if is_integer(part) or not _is_basic(part)]
+    adjacent = chosen[-1] - chosen[0] == len(chosen) - 1
+    return sum(part is not ... for part in parts[: chosen[0]]) if adjacent else 0
+
+
+def _gather(trace: Trace, x: Tensor, parts: list[Any]) -> Tensor:
     source: Any = _view(trace, x, [p if _is_basic(p) else slice(None) for p in parts])
     kept = [part for part in parts if part is not ... and not is_integer(part)]
     axes = [axis for axis, part in enumerate(kept) if not _is_basic(part)]
     arrays = [kept[axis] for axis in axes]
-    adjacent = chosen[-1] - chosen[0] == len(chosen) - 1
-    first = axes[0] if adjacent else 0
-    if not adjacent:
+    first = _place_of_indices(parts)
+    if axes != list(range(first, first + len(axes))):
         source = np.moveaxis(source, axes, range(len(axes)))
     table, dims = source.read(), source.dims[first : first + len(axes)]
     if len(axes) == 1:
@@ -158,7 +170,9 @@ def _gather(trace: Trace, x: Tensor, parts: list[Any]) -> Tensor:
 
 
 @translates("__getitem__")
-def _get(trace: Trace, x: Tensor, key: Any) -> Tensor:
+def _get(trace: Trace, x: Tensor, key: Any) -> Tensor | Selection:
+    if is_mask(key):
+        return Selection.of(trace, x, key)
     parts = _parts(trace, x, key)
     if not all(map(_is_basic, parts)):
         return _gather(trace, x, parts)
@@ -170,17 +184,31 @@ def _get(trace: Trace, x: Tensor, key: Any) -> Tensor:
 def assign(trace: Trace, x: Tensor, key: Any, value: Any) -> None:
     if x.kind is not Kind.ARRAY:
         raise tp.Error(f"{x.kind.value} cannot be written into")
-    if isinstance(key, Tensor | np.ndarray) and key.dtype == bool and np.ndim(value) == 0:
-        mask = array(trace, key)[(..., *[None] * (x.ndim - key.ndim))]
-        chosen = operands.spread(trace, mask.read(), x.dims)
-        x.write(trace.b(tensor.where, chosen, value_of(trace, value, x.element), x.read()))
-        return
-    if not all(map(_is_basic, parts := _parts(trace, x, key))):
+    if is_mask(key):
+        return assign_through(trace, x, key, value)
+    parts = _parts(trace, x, key)
+    arrays = [at for at, part in enumerate(parts) if not _is_basic(part)]
+    if len(arrays) == 1 and _is_short_list(parts[arrays[0]]):
+        return _assign_in_turn(trace, x, parts, arrays[0], value)
+    if arrays:
         return _assign_in_each_row(trace, x, parts, value)
     view = _view(trace, x, parts)
     if isinstance(value, Tensor) and (value.storage, value.steps) == (view.storage, view.steps):
         return  # The second half of `x[key] += y`.
     view.write(operands.spread(trace, value_of(trace, value, x.element), view.dims))
+
+
+def _is_short_list(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype != bool and x.ndim == 1 and len(x) <= _SHORT_LIST
+
+
+def _assign_in_turn(trace: Trace, x: Tensor, parts: list[Any], at: int, value: Any) -> None:
+    """`x[:, [0, 2]] = value`, one constant index at a time, so the last of equal ones wins."""
+    shape, axis = _gather(trace, x, parts).dims, _place_of_indices(parts)
+    new = fresh(trace, operands.spread(trace, value_of(trace, value, x.element), shape))
+    for turn, index in enumerate(parts[at]):
+        view = _view(trace, x, [*parts[:at], index, *parts[at + 1 :]])
+        view.write(operands.spread(trace, new[(*[slice(None)] * axis, turn)].read(), view.dims))
 
 
 def _assign_in_each_row(trace: Trace, x: Tensor, parts: list[Any], value: Any) -> None:

@@ -7,15 +7,24 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import attrs
+import numpy as np
 
 import tilepass as tp
 from tilepass import sym
-from tilepass_plugins.frontends.numpy import branches
+from tilepass_plugins.frontends.numpy import branches, operands
 from tilepass_plugins.frontends.numpy.branches import Mismatch, held
 from tilepass_plugins.frontends.numpy.carried import Array, Carried, Span
 from tilepass_plugins.frontends.numpy.creation import range_bounds
 from tilepass_plugins.frontends.numpy.trace import Region, Storage, Trace, shared_memory
-from tilepass_plugins.frontends.numpy.values import Int, Tensor, Traced, number, translates
+from tilepass_plugins.frontends.numpy.values import (
+    Int,
+    Tensor,
+    Traced,
+    number,
+    size_of,
+    translates,
+    unsupported,
+)
 from tilepass_plugins.frontends.numpy.variables import UNBOUND, Place, Scope
 from tilepass_plugins.frontends.numpy.views import reshaped
 
@@ -40,6 +49,10 @@ class Range(Traced):
     @property
     def trips(self) -> sym.Size:
         return self._trace.simplify(sym.trip_count(*self.bounds))
+
+    def at(self, trip: Any) -> Any:
+        start, _, step = self.bounds
+        return self.item(number(self._trace, start + size_of(trip) * step))
 
     def __iter__(self) -> Iterator[Any]:
         if not self.is_static:
@@ -75,6 +88,28 @@ def _enumerate(trace: Trace, iterable: Any, start: Any = 0) -> Any:
         return zip(itertools.accumulate(itertools.repeat(1), initial=start), iterable, strict=False)
     first, _, step = (number(trace, bound) for bound in inner.bounds)
     return Range(trace, inner.bounds, lambda i: (start + (i - first) // step, inner.item(i)))
+
+
+@translates(zip)
+def _zip(trace: Trace, *iterables: Any, strict: bool = False) -> Any:
+    if all(as_range(trace, each) is None for each in iterables):
+        return zip(*iterables, strict=strict)
+    parts = []
+    for each in iterables:
+        if isinstance(each, Tensor | np.ndarray) and each.ndim:
+            rows = operands.array(trace, each)
+            each = Range(trace, (0, rows.dims[0], 1), rows.__getitem__)
+        elif isinstance(each, range):
+            each = Range(trace, (each.start, each.stop, each.step))
+        elif not isinstance(each, Range):
+            raise unsupported(f"zip of a {type(each).__name__} and a loop of run-time length")
+        parts.append(each)
+    for part in parts if strict else ():
+        trace.require(
+            sym.equal(part.trips, parts[0].trips), "the arguments of zip differ in length"
+        )
+    count = trace.simplify(sym.minimum(*(part.trips for part in parts)))
+    return Range(trace, (0, count, 1), lambda i: tuple(part.at(i) for part in parts))
 
 
 @translates(reversed)
@@ -182,7 +217,7 @@ class Loop:
                 trace.rewriter.erase(trace.b.create(tp.LOOP, regions=[body.builder.block]))
         if holds:
             self._build(body, arrays, initial, yielded)
-            for place in changed:
+            for place in changed.keys() - self.carried.keys():
                 place.set(UNBOUND)
             for place, guess in self.carried.items():
                 place.set(guess.result())

@@ -16,6 +16,7 @@ from tilepass_plugins.frontends.numpy.values import (
     TRANSLATIONS,
     Int,
     Kind,
+    Power,
     Tensor,
     Traced,
     fresh,
@@ -92,7 +93,7 @@ def value_of(trace: Trace, x: Any, dtype: tp.DType | None = None) -> tp.Value:
     x = operand(trace, x)
     dtype = dtype or element(promoted(x), hint="cast it with .astype({0}) or {0}(...)")
     if isinstance(x, Tensor):
-        return cast(trace, x.read(), dtype)
+        return cast(trace, (x.real if isinstance(x, Power) and dtype.is_float else x).read(), dtype)
     if not isinstance(x, Int):
         return trace.constant(np.asarray(x, dtype.numpy))
     if dtype.is_integer and dtype.size < 4 and x.type is int:  # NumPy refuses to wrap these.

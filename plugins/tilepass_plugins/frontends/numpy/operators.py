@@ -17,6 +17,7 @@ from tilepass_plugins.frontends.numpy.ufuncs import ON_SIZES, elementwise
 from tilepass_plugins.frontends.numpy.values import (
     Int,
     Kind,
+    Power,
     Tensor,
     Traced,
     fresh,
@@ -97,6 +98,26 @@ def _exact(trace: Trace, ufunc: Any, inputs: Sequence[Any]) -> Any:
     return number(trace, trace.simplify(size), type_)
 
 
+def _power(trace: Trace, ufunc: Any, a: Any, b: Any) -> Power:
+    """`a ** b` or `a << b`, where only the call knows `b`."""
+    is_shift = ufunc is np.left_shift
+    if is_shift and isinstance(b, Int):
+        trace.require(sym.less_equal(0, b.size), "a shift count is negative")
+    power = Power(trace, elementwise(trace, ufunc, (a, b), np.int64).storage, Kind.NUMBER)
+    power.real = a * 2.0**b if is_shift else _float(trace, a) ** b
+    known = 1 if is_traced(a) else max(abs(a), 1)
+    if is_shift or known > 1:
+        most = 63 - known.bit_length() if is_shift else int(62.999 / math.log2(known))
+    else:
+        most = 2**62
+    power.fits = (
+        0
+        if isinstance(b, Tensor)
+        else sym.all_of(sym.less_equal(0, b.size), sym.less_equal(b.size, most))
+    )
+    return power
+
+
 def _operate(trace: Trace, ufunc: Any, *inputs: Any) -> Any:
     if all(map(is_integer, inputs)) and (exact := _exact(trace, ufunc, inputs)) is not None:
         return exact
@@ -111,8 +132,11 @@ def _operate(trace: Trace, ufunc: Any, *inputs: Any) -> Any:
                 return NotImplemented
         return elementwise(trace, ufunc, inputs)
     dtype: Any = None
+    grows = ufunc in (np.power, np.left_shift) and operands.promoted(*inputs).kind != "f"
     if ufunc is np.power and is_integer(inputs[1]) and trace.at_most(size_of(inputs[1]), -1):
         dtype = np.float64
+    elif grows and is_traced(inputs[1]):
+        return _power(trace, ufunc, *inputs)
     elif (
         ufunc not in (*_ON_TRUTHS, *_COMPARISONS.values())
         and operands.promoted(*inputs).kind == "b"

@@ -97,7 +97,11 @@ def _compiled(definition: ast.FunctionDef, original: CodeType) -> CodeType:
 
 def _outline(code: CodeType) -> Any:
     """What the same source gives wherever it is compiled."""
-    constants = [_outline(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    constants = [
+        _outline(c) if isinstance(c, CodeType) else c
+        for c in code.co_consts
+        if not (isinstance(c, str) and ".<locals>." in c)  # A class's qualified name.
+    ]
     steps = zip(code.co_code[::2], code.co_code[1::2], strict=True)
     return code.co_names, code.co_varnames, constants, [s for s in steps if s[0] in _OPERATORS]
 

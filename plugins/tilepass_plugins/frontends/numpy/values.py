@@ -175,8 +175,11 @@ class Tensor(Traced):
     def read(self) -> tp.Value:
         """What it holds now."""
         if self.storage.defined != 1:
-            message = "a variable is read that has no array of this type on this path"
-            self._trace.require(self.storage.defined, message, "give it a first value")
+            message = (
+                "this reads an array from a loop or a branch that has not run; "
+                "start its variable as an array of the same shape"
+            )
+            self._trace.require(self.storage.defined, message)
         return self.peek()
 
     def peek(self) -> tp.Value:
@@ -286,10 +289,28 @@ class Tensor(Traced):
         return str(tp.TensorType(self.element, self.dims))
 
     def _unknown(self) -> tp.Error:
+        if self.kind is Kind.NUMBER:
+            hint = "compute sizes in integers alone: `n * 7 // 10`, not `int(n * 0.7)`"
+            return tp.Error("this number is computed on the NPU, but is needed before", hint=hint)
         return tp.Error(
             f"the values of this {self} are known only at run time, but are needed here",
             hint="use NumPy functions on it, and write it only into arrays from tp.zeros",
         )
+
+
+class Power(Tensor):
+    """`a ** b` of Python integers, which is a float if `b` is negative, and may be past 64 bits."""
+
+    __slots__ = ("fits", "real")
+    real: Tensor
+    """What it is in any case where a float is wanted."""
+    fits: sym.Size
+    """The condition under which it is an integer of 64 bits."""
+
+    def peek(self) -> tp.Value:
+        message = "this power of integers may not be a 64-bit integer; give it a float base, as 2.0"
+        self._trace.require(self.fits, message)
+        return super().peek()
 
 
 def fresh(trace: Trace, value: tp.Value, dense: bool = True, kind: Kind = Kind.ARRAY) -> Tensor:
