@@ -92,8 +92,8 @@ def bind(
             )
     if missing := [name for name in entry.size_names if name not in known]:
         flags = " ".join(f"--size {name}=N" for name in missing)
-        hint = f"give {flags}, or an --input of that size"
-        raise Error(f"the size '{missing[0]}' has no value", entry.location, hint)
+        hint = f"give {flags}, or the same with --at to keep the program dynamic"
+        raise Error(f"'{missing[0]}' has no value", entry.location, hint)
     for size in entry.get("sizes", ()):
         if known[size.name] < 0 and size not in entry.get("ints", ()):
             raise Error(f"the size '{size.name}' cannot be negative", entry.location)

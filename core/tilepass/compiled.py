@@ -12,7 +12,7 @@ import numpy as np
 from tilepass.calls import bind, name_arguments, parameters, signature
 from tilepass.compare import difference
 from tilepass.context import Context
-from tilepass.errors import CheckError, Error
+from tilepass.errors import CheckError, Error, SourceMismatch
 from tilepass.files import write_files
 from tilepass.ir.nodes import Module
 from tilepass.ir.types import Array
@@ -117,11 +117,7 @@ class Compiled:
     def expected(self, call: Call) -> Sequence[Any]:
         """The outputs of the source itself: the Python function, or else the IR before any pass."""
         if self._oracle is None:
-            module = self._source()
-            context = attrs.evolve(self.context, module=module)
-            return execute(
-                context.prepare("engines", "reference").load(module, context), module, call
-            )[1]
+            return self._before_passes(call)
         entry = self.module.entry
         arrays = [np.array(array, array.dtype.newbyteorder("=")) for array in call.arrays]
         given: Mapping[str, Any] = {
@@ -145,11 +141,25 @@ class Compiled:
         )
         return [*results, *(arrays[position] for position in entry.get("updates", ()))]
 
+    def _before_passes(self, call: Call) -> Sequence[Array]:
+        module = self._source()
+        context = attrs.evolve(self.context, module=module)
+        run = context.prepare("engines", "reference").load(module, context)
+        return execute(run, module, call)[1]
+
     def check(self, call: Call, outputs: Sequence[Array]) -> None:
         """Raise `CheckError` unless `outputs`, from `run`, are the expected ones."""
         if how := first_difference(self.context, outputs, self.expected(call)):
-            hint = "--check-each names the pass that changed it"
-            raise CheckError(f"wrong result in {how}", self.module.entry.location, hint)
+            message, entry = f"wrong result in {how}", self.module.entry
+            if not self._oracle or first_difference(
+                self.context, outputs, self._before_passes(call)
+            ):
+                hint = "--check-each names the pass that changed it"
+                raise CheckError(message, entry.location, hint)
+            hint = "no pass is at fault, since the program gives this before any"
+            if any(value.dtype.is_float and value.dtype.size < 4 for value in entry.parameters):
+                hint += "; NumPy may round each step of a 16-bit sum, which dtype=np.float32 avoids"
+            raise SourceMismatch(message, entry.location, hint)
         self.report.update(checked=True, checked_against=self._oracle_name)
 
     def emit(self, backend: str = "pto") -> Mapping[str, str | bytes]:

@@ -58,6 +58,10 @@ class CheckError(Error):
     """A program ran and gave other values than expected."""
 
 
+class SourceMismatch(CheckError):
+    """It gave them before any pass too, so there is nothing for a reproducer to replay."""
+
+
 class InternalError(Error):
     """A plugin crashed or broke its contract. The program is not at fault."""
 

@@ -21,6 +21,11 @@ class Plugin:
 
     name: ClassVar[str]
 
+    def __init_subclass__(cls) -> None:
+        for field in "requires", "provides", "invalidates":
+            if isinstance(one := vars(cls).get(field), str):  # As in `("tensor")`.
+                setattr(cls, field, (one,))
+
 
 class Pass(Plugin, ABC):
     """A transformation of a module, and its contract in properties."""

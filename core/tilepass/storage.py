@@ -37,6 +37,9 @@ def _load(path: Path) -> Any:
 
 
 def read_array(path: Path) -> Array:
+    if path.suffix == ".npz":
+        hint = "save each array in a file of its own, with np.save"
+        raise Error("this is an archive of arrays, not one array", Location(str(path)), hint)
     array: Array = _load(path)
     # NumPy saves bfloat16, which it does not know, as two raw bytes.
     return array.view(DType.bf16.numpy) if array.dtype == np.dtype("V2") else array

@@ -167,3 +167,8 @@ def test_a_slip_in_an_edited_tile_file(tilepass, sample, old, new, parts):
     assert old in text
     Path("k.tile").write_text(text.replace(old, new))
     assert_refused(tilepass("compile", "k.tile", "-o", "build"), "k.tile:", *parts)
+
+
+def test_an_archive_is_no_input(tilepass):
+    np.savez("x.npz", x=np.ones((2, 3), np.float32))
+    assert_refused(tilepass("run", *ADD, "--input", "x=x.npz"), "x.npz", "np.save")

@@ -124,3 +124,14 @@ def test_a_fill_must_fit(tilepass, value):
     Path("k.py").write_text(LOOK_UP)
     done = tilepass("run", "k.py", "--input", f"rows={value}")
     assert (done.status, done.err) == (1, f"error: 'rows' holds int8, which has no value {value}\n")
+
+
+def test_a_mismatch_that_no_pass_made_says_so(tilepass):
+    kernel = 'tp.kernel(lambda x: (x * 0 + 1).sum(0), x="f16[4096, 2]")'
+    Path("k.py").write_text(f"import tilepass as tp\nf = {kernel}")
+    done = tilepass("run", "k.py", "--check")
+    assert done.status == 1 and "it is 4096.0, not 2048.0" in done.err.replace(
+        "4.096e+03", "4096.0"
+    ).replace("2.048e+03", "2048.0")
+    assert "no pass is at fault" in done.err and "dtype=np.float32" in done.err
+    assert not list(Path().glob("*.tile"))

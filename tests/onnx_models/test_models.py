@@ -111,3 +111,12 @@ def test_names_stay_text(tmp_path):
     proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "past + 1"
     path = saved(proto, tmp_path)
     agrees(tp.compile(path), path, **{name: random(5)})
+
+
+@pytest.mark.parametrize("node", ["Softmax", "LogSoftmax<axis=0>", "Hardmax<axis=-2>"])
+def test_the_check_knows_the_old_meaning_of_softmax(tilepass, tmp_path, node):
+    path = saved(
+        model(f"old (float[2, 3, 4] x) => (float[2, 3, 4] y) {{ y = {node}(x) }}", 11), tmp_path
+    )
+    agrees(tp.compile(path), path, ["machine"], x=random(2, 3, 4))
+    assert tilepass("run", path, "--check").status == 0

@@ -54,3 +54,35 @@ def test_only_a_failing_reproducer_is_reduced(tilepass):
     Path("k.py").write_text(KERNEL)
     tilepass("opt", "k.py", "--pipeline", "none", "-o", "plain.tile")
     assert "not a reproducer" in tilepass("reduce", "plain.tile").err
+
+
+OUTSIDE = """
+import tilepass as tp
+from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import terms_of
+from tilepass_plugins.dialects.traits import Lowering
+
+MINE = tp.Dialect("mine")
+lowering = Lowering(lambda op, build: {})
+gap = tensor.define_elementwise(MINE, "mine.gap", "", 2, lambda a, b: a - b, traits=(lowering,))
+
+class UseGap(tp.PatternPass):
+    name, requires = "use-gap", ("tensor")
+    patterns = [tp.pattern(tensor.sub)(lambda op, build: build(gap, *op.operands))]
+"""
+
+
+@pytest.mark.parametrize(
+    ("expansion", "message"),
+    [
+        ("build(tensor.add, *op.operands)", "it lowered 'mine.gap' of mine.py"),
+        ("terms_of(op, build)[0]", "the lowering of 'mine.gap' gives a Term"),
+        ("1 / 0", "mine.py:8: the lowering of 'mine.gap' crashed"),
+    ],
+)
+def test_a_wrong_lowering_is_named(tilepass, expansion, message):
+    Path("k.py").write_text(KERNEL)
+    Path("mine.py").write_text(OUTSIDE.format(expansion))
+    insert = 'pipeline.insert = [{ pass = "use-gap", before = "tensor" }]'
+    Path("tilepass.toml").write_text(f'plugins.paths = ["mine.py"]\n{insert}')
+    assert message in tilepass("run", "k.py", "--at", "n=3", "--check-each").err

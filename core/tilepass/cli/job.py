@@ -12,6 +12,7 @@ import typer
 
 import tilepass as tp
 from tilepass.cli.options import CommonOptions, assignments
+from tilepass.errors import SourceMismatch
 
 Inputs = Annotated[
     list[str] | None,
@@ -106,7 +107,7 @@ class Job(AbstractContextManager["Job"]):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._quiet.__exit__(None, None, None)
-        if not isinstance(error, tp.InternalError | tp.CheckError):
+        if not isinstance(error, tp.InternalError | tp.CheckError) or type(error) is SourceMismatch:
             return
         if self.options.log and error.__cause__:
             traceback.print_exception(error.__cause__)

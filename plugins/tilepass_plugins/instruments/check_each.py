@@ -22,6 +22,7 @@ class CheckEach(tp.Instrument):
     _expected: Sequence[tp.Array] = attrs.field(init=False)
     _sources: list[tp.Location | None] = attrs.field(init=False)
     _engine: str = attrs.field(init=False)
+    _kinds: set[tp.OpDef] = attrs.field(init=False)
 
     @tp.hookimpl
     def tilepass_before_pipeline(self, module: tp.Module, context: tp.Context) -> None:
@@ -34,6 +35,7 @@ class CheckEach(tp.Instrument):
         ]
         self._engine = self._judge(module, context)
         self._expected = self._run(module, context)
+        self._kinds = {op.definition for op in module.walk()}
 
     @tp.hookimpl
     def tilepass_after_pass(
@@ -43,6 +45,7 @@ class CheckEach(tp.Instrument):
         if not changed and engine == self._engine:
             return
         self._engine, who = engine, tp.describe_pass(step.name, context)
+        before, self._kinds = self._kinds, {op.definition for op in module.walk()}
         try:
             outputs = self._run(module, context)
         except tp.Error as error:
@@ -56,7 +59,8 @@ class CheckEach(tp.Instrument):
                 if tp.difference(got, wanted, context.config.check)
             )
             place = next(lines, module.entry.location)
-            raise tp.CheckError(f"{who} changed the result in {how}", place, culprit=step.name)
+            hint = _suspect(before - self._kinds, step, context.plugins)
+            raise tp.CheckError(f"{who} changed the result in {how}", place, hint, step.name)
 
     def _judge(self, module: tp.Module, context: tp.Context) -> str:
         ready = (
@@ -70,3 +74,18 @@ class CheckEach(tp.Instrument):
         with tp.blaming(f"the engine '{self._engine}'"):
             run = context.prepare("engines", self._engine).load(module, context)
             return tp.execute(run, module, self._call)[1]
+
+
+def _suspect(gone: set[tp.OpDef], step: tp.Pass, plugins: tp.Plugins) -> str | None:
+    """A built-in pass only applies the lowering that an outside operation brings."""
+
+    def owner(kind: str, name: str) -> str:
+        return plugins.listing(kind, name).distribution if name in plugins.names(kind) else ""
+
+    suspects = sorted(
+        f"'{kind.name}' of {source}"
+        for kind in gone
+        if (source := owner("dialects", kind.dialect)) not in ("", "tilepass")
+        and source != owner("passes", step.name)
+    )
+    return f"it lowered {', '.join(suspects)}: does that match its meaning?" if suspects else None

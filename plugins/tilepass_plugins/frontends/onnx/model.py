@@ -104,11 +104,11 @@ class Model:
 
     def evaluate(self, *arrays: tp.Array) -> list[Any]:
         """The outputs by ONNX's own reference implementation, which is what `--check` expects."""
-        from onnx.reference import ReferenceEvaluator
+        from tilepass_plugins.frontends.onnx.oracle import evaluator
 
         onnx.load_external_data_for_model(self.proto, str(self.path.absolute().parent))
         feeds = {value.name: array for value, array in zip(self.inputs, arrays, strict=True)}
-        return list(map(np.asarray, ReferenceEvaluator(self.proto).run(None, feeds)))
+        return list(map(np.asarray, evaluator(self.proto).run(None, feeds)))
 
 
 class UnreadableError(tp.Error):

@@ -60,7 +60,11 @@ def _decompose(
     if definition in formulas.COMPOSITE:
         new = formulas.expand(op, builder)
     elif (lowering := definition.trait(Lowering)) and not tensor.is_native(op, context.target):
-        new = lowering.expand(op, builder)
+        with tp.blaming(f"the lowering of '{op.name}'"):
+            new = lowering.expand(op, builder)
+        if not isinstance(new, tp.Value):
+            message = f"the lowering of '{op.name}' gives a {type(new).__name__}, not a Value"
+            raise tp.Error(message, op.location, "the value of a Term is its `.value`")
     else:
         return None
     if new is not None:
