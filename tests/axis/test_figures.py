@@ -11,7 +11,7 @@ from examples.layer_norm import layer_norm
 from examples.rms_norm import rms_norm
 from examples.softmax import softmax
 from tests.axis.schedules import TARGETS, check, kernel
-from tilepass_plugins.testing.checks import ENGINES
+from tilepass_plugins.testing.checks import ENGINES, check_kernel
 
 
 def test_the_suite_is_near_its_bounds_with_static_and_dynamic_sizes():
@@ -70,3 +70,35 @@ def test_a_copy_keeps_every_axis(target):
     boxes = kernel("x[1:3, 2:5, 8:24].copy(), x[1:2, 2:5, None, :16].copy()", x="f16[4, 8, 32]")
     x = np.arange(1024, dtype=np.float16).reshape(4, 8, 32)
     check(boxes, x, target=target, engines=ENGINES)
+
+
+def test_a_small_batch_gets_a_variant_of_its_own():
+    pool = tp.kernel(lambda x: x.transpose(0, 3, 1, 2).mean((2, 3)), x="f32[n, 9, 9, 24]")
+    check_kernel(pool, at=[{"n": n} for n in (0, 1, 3, 700)])
+    dynamic = tp.compile(pool, config={})
+    for n, most in (3, 2), (4096, 1.05):
+        static = tp.compile(pool, config={}, sizes={"n": n})
+        for compiled in static, dynamic:
+            compiled.run(tp.bind(compiled.module.entry, {}, {"n": n}, timing_only=True))
+        assert dynamic.report["cycles"] <= most * static.report["cycles"]
+
+
+@pytest.mark.parametrize(
+    ("source", "at"),
+    [
+        (tp.kernel(lambda a, b: a @ b, a="f32[n]", b="f32[n]"), {"n": 100_003}),
+        (tp.kernel(lambda a, b: a.mT @ b, a="f16[2, n, 1]", b="f16[n, 1]"), {"n": 70_000}),
+        (tp.kernel(lambda a, b: a @ b + a[0], a="i8[n]", b="i8[n]"), {"n": 70_001}),
+        (
+            tp.kernel(lambda x, i: x[np.arange(len(x)), i].mean(), x="f32[n, 9]", i="i32[n]"),
+            {"n": 2049},
+        ),
+    ],
+    ids=["dot", "batched-dot", "integer-dot", "picked"],
+)
+def test_one_long_sum_is_spread_over_the_cores(source, at):
+    check_kernel(source, at=[at, {"n": 1}], engines=["machine"])
+    for sizes in at, {}:
+        compiled = tp.compile(source, config={}, sizes=sizes)
+        compiled.run(tp.bind(compiled.module.entry, {}, at, timing_only=True))
+        assert compiled.report["cores_used"]["vector"] >= 32

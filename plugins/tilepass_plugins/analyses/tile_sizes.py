@@ -29,15 +29,16 @@ class Fit(NamedTuple):
         return f"{shape} in {self.estimate.bytes:,} bytes ({self.estimate})"
 
 
-def typical_sizes(graph: axis.Graph) -> dict[Axis, int]:
-    """The sizes at which a graph is costed. Those with no bound make it a large one together."""
+def typical_sizes(graph: axis.Graph, elements: int = _TYPICAL_ELEMENTS) -> dict[Axis, int]:
+    """The sizes at which a graph is costed. Those with no bound give it `elements` together."""
+    shortest = max(_LEAST_TYPICAL * elements // _TYPICAL_ELEMENTS, 1)
     roots = {each.root for view in {n.view for n in graph.nodes} for each in view.axes}
     wholes = [each for each in graph.axes if each in roots and roots.isdisjoint(each.parents)]
     sizes = {each: max(most, 1) for each in wholes if (most := graph.bounds(each)[1]) is not None}
     open_ = sorted((each for each in wholes if each not in sizes), key=graph.bounds, reverse=True)
     for at, each in enumerate(open_):
-        share = (_TYPICAL_ELEMENTS / math.prod(sizes.values())) ** (1 / (len(open_) - at))
-        least = max(int(share), 4 * graph.bounds(each)[0] - 4, _LEAST_TYPICAL)
+        share = (elements / math.prod(sizes.values())) ** (1 / (len(open_) - at))
+        least = max(int(share), 4 * graph.bounds(each)[0] - 4, shortest)
         sizes[each] = 1 << (least - 1).bit_length()
     return sizes
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from itertools import takewhile
 from typing import NamedTuple
 
 import attrs
@@ -13,6 +15,8 @@ from tilepass_plugins.dialects import axis
 from tilepass_plugins.passes.axis.schedule.candidates import Candidate, Candidates
 
 _WORTH_A_VARIANT = 0.9
+_WORTH_A_SMALL_VARIANT = 0.5
+_SMALL_ELEMENTS = [1 << bits for bits in range(15, 23)]
 _WORTH_REFINING = 1.4
 """How far behind the best a candidate's first guess may be."""
 
@@ -24,7 +28,8 @@ class Schedule(tp.Pass):
         schedule=["z0", "z1"]  ->  schedule=["z0TB", "z0Tb", "z0t", "z1"], vectorized=["z0t", "z1"]
 
     A tile's pitch is a constant. So where rows have a dynamic length the graph becomes a chain of
-    variants, `if (condition=length <= most)`, each scheduled for its own range of lengths.
+    variants, `if (condition=length <= most)`, each scheduled for its own range of lengths. A
+    schedule that wins only at large run-time sizes gets a variant for small ones in the same way.
     A graph that is vectorized already keeps its schedule.
     """
 
@@ -62,20 +67,40 @@ class Schedule(tp.Pass):
         target, sizes = context.target, typical_sizes(graph)
         row = Candidates.row_axis(graph, sizes) if graph.op["size_vars"] else None
         if row is None or graph.bounds(row)[1] is not None:
-            return [(1, _choose(graph, target, room, sizes))]
+            return _with_small(graph, 1, _choose(graph, target, room, sizes))
         lengths = sorted({most for most in self.row_lengths if most >= graph.bounds(row)[0]})
         longest = graph.assuming(sym.less(max(lengths, default=0), row.size))
         general = _choose(longest, target, room, typical_sizes(longest))
-        variants: list[tuple[sym.Size, _Choice]] = [(1, general)]
+        variants, latest = _with_small(longest, 1, general), general
         for most in reversed(lengths):
             condition = sym.less_equal(row.size, most)
             sizes = typical_sizes(bounded := graph.assuming(condition))
-            to_beat = _WORTH_A_VARIANT * variants[0][1].cycles_at(sizes)
+            to_beat = _WORTH_A_VARIANT * latest.cycles_at(sizes)
             if least_cycles(bounded, target, sizes) < to_beat:
                 choice = _choose(bounded, target, room, sizes)
                 if choice.cycles < to_beat:
-                    variants.insert(0, (condition, choice))
+                    variants[:0], latest = _with_small(bounded, condition, choice), choice
         return variants
+
+
+def _with_small(
+    graph: axis.Graph, condition: sym.Size, choice: _Choice
+) -> list[tuple[sym.Size, _Choice]]:
+    """`choice`, after a rival for the small sizes at which that one is much faster."""
+    variants = [(condition, choice)]
+    if not choice.rivals:
+        return variants
+    small, *larger = (typical_sizes(graph, elements) for elements in _SMALL_ELEMENTS)
+    rival = min(choice.rivals, key=lambda each: each.cycles_at(small))
+    if rival.cycles_at(small) > _WORTH_A_SMALL_VARIANT * choice.cycles_at(small):
+        return variants
+    small = [small, *takewhile(lambda at: rival.cycles_at(at) < choice.cycles_at(at), larger)][-1]
+    open_ = [each for each in small if graph.bounds(each)[1] is None]
+    is_small = sym.less_equal(
+        sym.product([each.size for each in open_]), math.prod([small[each] for each in open_])
+    )
+    rival = rival._replace(losers=[f"{choice.candidate}, but only at such sizes"])
+    return [(sym.all_of(condition, is_small), rival), *variants]
 
 
 class _Choice(NamedTuple):
@@ -83,6 +108,8 @@ class _Choice(NamedTuple):
     sizer: Sizer
     fit: Fit
     losers: list[str]
+    rivals: list[_Choice]
+    """Those that may yet win at smaller run-time sizes."""
 
     @property
     def cycles(self) -> float:
@@ -110,13 +137,14 @@ class _Choice(NamedTuple):
 def _choose(
     graph: axis.Graph, target: tp.Target, choices: list[int], sizes: dict[axis.Axis, int]
 ) -> _Choice:
+    is_open = graph.is_spread and any(graph.bounds(each)[1] is None for each in sizes)
     for room in choices:
         candidates = Candidates(graph, target, room, sizes)
         for group in candidates.promising(), [candidates.safest()]:
             found: list[_Choice] = []
             losers: list[str] = []
             for candidate in group:
-                if found and found[-1].sizer.is_near_the_floor(found[-1].fit):
+                if not is_open and found and found[-1].sizer.is_near_the_floor(found[-1].fit):
                     losers.append(f"{candidate} (not costed: GM's rate allows no better)")
                     continue
                 candidate.apply(trial := graph.copy())
@@ -126,11 +154,11 @@ def _choose(
                 if (fit := sizer.first()) is None:
                     losers.append(f"{candidate} (too large for UB)")
                 else:
-                    found.append(_Choice(candidate, sizer, fit, losers))
+                    found.append(_Choice(candidate, sizer, fit, losers, []))
             if found:
                 best, *rest = _refined(found)
                 losers[:0] = [f"{each.candidate}, {each.fit}" for each in rest]
-                return best
+                return best._replace(rivals=rest if is_open else [])
     raise sizer.problem.at(graph.op.location)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tilepass as tp
 from tilepass import sym
 from tilepass_plugins.dialects import tensor
+from tilepass_plugins.dialects.tensor.terms import Term, terms_of
 from tilepass_plugins.passes.tensor.canonicalize.casts import before_widening
 
 
@@ -70,4 +71,19 @@ def empty_sum(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
     return tensor.spread(builder, bias, op.result.shape)
 
 
-PATTERNS = (fold_bias, fold_narrowing, narrow_factors, empty_sum)
+@tp.pattern(tensor.matmul)
+def row_by_column(op: tp.Operation, builder: tp.Builder) -> tp.Value | None:
+    """It would use one of the 256 sums that the cube works on at once."""
+    if op.result.shape[-2:] != (1, 1) or op.operands[0].shape[-1] == 0:
+        return None
+    dtype = op.result.dtype
+    a, b, *bias = terms_of(op, builder)
+    wide = tp.DType.f32 if dtype.is_float else dtype
+    products = a.cast(wide) * b.reshape((*b.shape[:-2], 1, b.shape[-2])).cast(wide)
+    total = Term(
+        builder, builder(tensor.reduce_sum, products.value, axes=[len(products.shape) - 1])
+    )
+    return (total + bias[0].cast(wide) if bias else total).cast(dtype).value
+
+
+PATTERNS = (fold_bias, fold_narrowing, narrow_factors, empty_sum, row_by_column)

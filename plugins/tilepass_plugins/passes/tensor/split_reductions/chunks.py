@@ -12,6 +12,7 @@ from tilepass_plugins.dialects import tensor
 from tilepass_plugins.dialects.traits import Elementwise, Reduction
 
 _TAIL_COST = 0.08  # A task for the leftover elements, as a share of the whole.
+_GATHERED = 128
 _MOST_PARTS_A_CORE = 16
 _RECOMPUTED = 32  # Operations before the reduction that are cut with it.
 
@@ -92,7 +93,7 @@ def plan_split(op: tp.Operation, target: tp.Target, facts: sym.Facts, least: int
     long = [a for a in sorted(axes) if not isinstance(shape[a], int) or shape[a] >= 8 * cores]
     axis = long[0] if long else max(axes, key=shape.__getitem__)
     count = shape[axis]
-    is_long = sym.less_equal(least, tensor.reduced_count(op) * width)
+    is_long = sym.less_equal(least, tensor.reduced_count(op) * width * _weight(op))
     if isinstance(count, int):
         parts = _best_parts(count, busy if isinstance(busy, int) else 1, cores)
         condition = sym.all_of(is_few, is_long, parts > 1)
@@ -100,6 +101,25 @@ def plan_split(op: tp.Operation, target: tp.Target, facts: sym.Facts, least: int
         parts, condition = cores, sym.all_of(is_few, is_long, sym.less(4 * cores, count))
     condition = facts.simplify(condition)
     return None if condition == 0 else Split(axis, parts, condition)
+
+
+def _weight(op: tp.Operation) -> int:
+    """How many plain elements each one costs to make: a gather fetches them one at a time."""
+    values = list(op.operands)
+    for value in values:
+        made = value.producer
+        if made is None or len(values) > _RECOMPUTED or value.shape == ():
+            continue
+        is_last = made.definition is tensor.gather and made["axis"] + 1 == len(
+            made.operands[0].shape
+        )
+        if is_last or made.definition is tensor.take_along:
+            return (
+                _GATHERED if sym.same(sym.product(value.shape), sym.product(values[0].shape)) else 1
+            )
+        if made.definition.trait(Elementwise) or made.definition is tensor.reshape:
+            values += made.operands
+    return 1
 
 
 def _best_parts(count: int, busy: int, cores: int) -> int:
