@@ -96,7 +96,7 @@ class Term:
     __lshift__, __rshift__ = _operator(tensor.shift_left), _operator(tensor.shift_right)
     __lt__, __le__ = _comparison("lt"), _comparison("le")
     __gt__, __ge__ = _comparison("gt"), _comparison("ge")
-    equals, differs = _comparison("eq"), _comparison("ne")
+    equals = _comparison("eq")
 
 
 @attrs.frozen(eq=False)
