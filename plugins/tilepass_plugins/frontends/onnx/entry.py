@@ -71,7 +71,7 @@ def _input_types(model: Model) -> tuple[dict[str, tp.TensorType], list[str]]:
 def _remove_unused(writer: Writer) -> None:
     """Erase what only led to shapes, and with it the constants that nothing reads."""
     for op in reversed(list(writer.entry.body)):
-        if op.results and not op.result.users:
+        if op.results and not any(result.users for result in op.results):
             writer.rewriter.erase(op)
     used = {op["data"] for op in writer.entry.body if op.definition is tensor.constant}
     for name in [name for name in writer.module.constants if name not in used]:

@@ -81,7 +81,7 @@ def fold(
 ) -> tp.Array | None:
     """The result of `op`, if it is small and its operands are `known`."""
     shape = op.result.shape
-    if not all(operand in known for operand in op.operands):
+    if op.regions or not all(operand in known for operand in op.operands):
         return None
     if not all(type(size) is int for size in shape) or math.prod(shape) > ELEMENTS:
         return None
