@@ -16,6 +16,8 @@ from tilepass_plugins.passes.axis.schedule.candidates import Candidate, Candidat
 
 _WORTH_A_VARIANT = 0.9
 _WORTH_A_SMALL_VARIANT = 0.5
+_SLOW_WHEN_SMALL = 800
+"""Cycles. A schedule that spreads a small graph well needs a few hundred."""
 _SMALL_ELEMENTS = [1 << bits for bits in range(15, 23)]
 _WORTH_REFINING = 1.4
 """How far behind the best a candidate's first guess may be."""
@@ -86,20 +88,22 @@ class Schedule(tp.Pass):
 def _with_small(
     graph: axis.Graph, condition: sym.Size, choice: _Choice
 ) -> list[tuple[sym.Size, _Choice]]:
-    """`choice`, after a rival for the small sizes at which that one is much faster."""
+    """`choice`, after another for small sizes if that one is much faster there."""
     variants = [(condition, choice)]
-    if not choice.rivals:
+    sizer = choice.sizer
+    open_ = [each for each in sizer.wholes if graph.bounds(each)[1] is None]
+    if not open_ or not graph.is_spread:
         return variants
     small, *larger = (typical_sizes(graph, elements) for elements in _SMALL_ELEMENTS)
-    rival = min(choice.rivals, key=lambda each: each.cycles_at(small))
-    if rival.cycles_at(small) > _WORTH_A_SMALL_VARIANT * choice.cycles_at(small):
+    if (cycles := choice.cycles_at(small)) < _SLOW_WHEN_SMALL:
+        return variants
+    rival = _choose(graph, sizer.target, [sizer.room], small)
+    if rival.cycles > _WORTH_A_SMALL_VARIANT * cycles:
         return variants
     small = [small, *takewhile(lambda at: rival.cycles_at(at) < choice.cycles_at(at), larger)][-1]
-    open_ = [each for each in small if graph.bounds(each)[1] is None]
     is_small = sym.less_equal(
         sym.product([each.size for each in open_]), math.prod([small[each] for each in open_])
     )
-    rival = rival._replace(losers=[f"{choice.candidate}, but only at such sizes"])
     return [(sym.all_of(condition, is_small), rival), *variants]
 
 
@@ -108,8 +112,6 @@ class _Choice(NamedTuple):
     sizer: Sizer
     fit: Fit
     losers: list[str]
-    rivals: list[_Choice]
-    """Those that may yet win at smaller run-time sizes."""
 
     @property
     def cycles(self) -> float:
@@ -137,14 +139,13 @@ class _Choice(NamedTuple):
 def _choose(
     graph: axis.Graph, target: tp.Target, choices: list[int], sizes: dict[axis.Axis, int]
 ) -> _Choice:
-    is_open = graph.is_spread and any(graph.bounds(each)[1] is None for each in sizes)
     for room in choices:
         candidates = Candidates(graph, target, room, sizes)
         for group in candidates.promising(), [candidates.safest()]:
             found: list[_Choice] = []
             losers: list[str] = []
             for candidate in group:
-                if not is_open and found and found[-1].sizer.is_near_the_floor(found[-1].fit):
+                if found and found[-1].sizer.is_near_the_floor(found[-1].fit):
                     losers.append(f"{candidate} (not costed: GM's rate allows no better)")
                     continue
                 candidate.apply(trial := graph.copy())
@@ -154,11 +155,11 @@ def _choose(
                 if (fit := sizer.first()) is None:
                     losers.append(f"{candidate} (too large for UB)")
                 else:
-                    found.append(_Choice(candidate, sizer, fit, losers, []))
+                    found.append(_Choice(candidate, sizer, fit, losers))
             if found:
                 best, *rest = _refined(found)
                 losers[:0] = [f"{each.candidate}, {each.fit}" for each in rest]
-                return best._replace(rivals=rest if is_open else [])
+                return best
     raise sizer.problem.at(graph.op.location)
 
 
