@@ -158,7 +158,8 @@ class Compiled:
                 raise CheckError(message, entry.location, hint)
             hint = "no pass is at fault, since the program gives this before any"
             if any(value.dtype.is_float and value.dtype.size < 4 for value in entry.parameters):
-                hint += "; NumPy may round each step of a 16-bit sum, which dtype=np.float32 avoids"
+                hint += f"; {self._oracle_name} may round 16-bit floats more often than tilepass"
+                hint += ": sum with dtype=np.float32, or raise check.f16 or check.bf16"
             raise SourceMismatch(message, entry.location, hint)
         self.report.update(checked=True, checked_against=self._oracle_name)
 

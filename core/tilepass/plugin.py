@@ -79,6 +79,8 @@ class Backend(Plugin, ABC):
     """Turns a module into files."""
 
     requires: ClassVar[Iterable[str]] = ()
+    may_write: ClassVar[Iterable[str]] = ()
+    """Patterns of its files, by which those left from another program are noticed."""
 
     @abstractmethod
     def emit(self, module: Module, context: Context) -> Mapping[str, str | bytes]:

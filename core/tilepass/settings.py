@@ -84,7 +84,12 @@ def _converter() -> cattrs.Converter:
 
     def sequence(value: Any, kind: Any) -> Any:
         _expect(value, "a list", list, tuple)
-        return _origin(kind)(_read(item, kind.__args__[0], str(n)) for n, item in enumerate(value))
+        kinds = kind.__args__
+        if _origin(kind) is not tuple or kinds[-1] is ...:
+            kinds = kinds[:1] * len(value)
+        elif len(value) != len(kinds):
+            raise Error(f"expected a list of {len(kinds)} items, not of {len(value)}")
+        return _origin(kind)(_read(item, kinds[n], str(n)) for n, item in enumerate(value))
 
     def table(value: Any, kind: Any) -> Any:
         _expect(value, "a table", dict)

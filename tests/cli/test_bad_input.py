@@ -70,6 +70,7 @@ def test_a_bad_tile_file(tilepass, text, parts):
         ('[pipeline]\ninsert = [{ pass = "cse" }]', ["tilepass.toml", "after"]),
         ('[passes.loop-unroll]\nfunction = ["f"]', ["tilepass.toml:2", "'functions'"]),
         ('[passes.loop-unroll]\nfunctions = ["sub"]', ["'sub'"]),
+        ("[passes.tile-matmul]\nsplit = [2]", ["tilepass.toml:2", "a list of 2 items"]),
         ('[plugins]\npaths = ["absent.py"]', ["tilepass.toml:1", "absent.py"]),
         ('[pipeline]\nextends = "tilepass.toml"', ["tilepass.toml:2", "itself"]),
     ],

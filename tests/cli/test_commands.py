@@ -135,3 +135,26 @@ def test_a_mismatch_that_no_pass_made_says_so(tilepass):
     ).replace("2.048e+03", "2048.0")
     assert "no pass is at fault" in done.err and "dtype=np.float32" in done.err
     assert not list(Path().glob("*.tile"))
+
+
+def test_files_of_another_program_are_pointed_out(tilepass):
+    assert tilepass("compile", *SOFTMAX, "-o", "b").err == ""
+    assert tilepass("compile", *SOFTMAX, "-o", "b").err == ""
+    assert "b/softmax_" in tilepass("compile", EXAMPLES / "add.py", "-o", "b").err
+    Path("b/out1.npy").touch()
+    assert tilepass("run", *SOFTMAX, "-o", "b").err.endswith("another program: b/out1.npy\n")
+
+
+@pytest.mark.parametrize("engine", ["reference", "machine", "native"])
+def test_a_bad_index_is_reported_at_its_line(tilepass, engine):
+    Path("k.py").write_text(LOOK_UP)
+    assert (
+        "k.py:6: index 2 " in tilepass("run", "k.py", "--input", "rows=2", "--engine", engine).err
+    )
+
+
+def test_a_product_that_the_cube_cannot_do_gets_a_warning(tilepass):
+    source = EXAMPLES / "linear_gelu.py", "-o", "b"
+    assert tilepass("compile", *source).err == ""
+    done = tilepass("compile", *source, "--target", "kirin9030")
+    assert "f16 into f32 runs on the vector cores" in done.err

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,13 @@ import tilepass as tp
 from tilepass.cli.job import At, Inputs, Job, Seed
 from tilepass.cli.options import CommonOptions, Source, with_common_options
 from tilepass.cli.summary import print_report
+
+
+def _warn_of_leftovers(folder: Path, patterns: Iterable[str], written: Iterable[Path]) -> None:
+    """They may have been edited since, so they are not removed."""
+    if old := sorted({path for each in patterns for path in folder.glob(each)} - set(written)):
+        others = f" and {len(old) - 1} more" * (len(old) > 1)
+        print(f"warning: left from another program: {old[0]}{others}", file=sys.stderr)
 
 
 @with_common_options
@@ -23,7 +31,8 @@ def compile_command(
     """Write the kernels, their host launch and tiling code, and a manifest."""
     with Job(source, options) as job:
         compiled = job.compile()
-        compiled.write(output, backend)
+        written = compiled.write(output, backend)
+    _warn_of_leftovers(output, compiled.context.plugins.get("backends", backend).may_write, written)
     print_report(compiled.report, options.json)
 
 
@@ -71,6 +80,8 @@ def run_command(
             )
         files[trace] = json.dumps(outcome.trace)
     compiled.report["files"] = list(map(str, tp.write_files(files)))
+    if output is not None:
+        _warn_of_leftovers(output, ["out[0-9]*.npy"], files)
     if not timing_only:
         compiled.report["outputs"] = [
             str(tp.TensorType(tp.DType.of(a.dtype), a.shape)) for a in outputs

@@ -21,6 +21,7 @@ class Pto(tp.Backend):
 
     name = "pto"
     requires = ("synchronised", "plain-views", "gm-indexed", "allocs-marked")
+    may_write = ("*_kernel.cpp", "constants.bin")
 
     def emit(self, module: tp.Module, context: tp.Context) -> Mapping[str, str | bytes]:
         names, target = Names(), context.target

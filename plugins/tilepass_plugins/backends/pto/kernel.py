@@ -190,6 +190,8 @@ class _Writer:
             for key in op.attributes
             if f"{{{key}}}" in template
         }
+        if "{place}" in template:
+            fields.setdefault("place", message("", op.location))
         line = template.format(*variables, **fields)
         if (here := place(op.location)) and here != self.place:
             self.place, line = here, f"{line}  {comment(here)}"

@@ -245,7 +245,11 @@ class Graph:
     def _check_view(self, node: Node, view: View, vectorized: Sequence[Axis]) -> None:
         for axis in vectorized:
             if axis not in view.axes:
-                raise self.refusal(f"the view of {node} has no {axis}", "make it a loop")
+                has = ", ".join(map(str, view.axes))
+                message = f"the view of {node} has no {axis}, only {has}"
+                raise self.refusal(
+                    message, "make it a loop: this tensor has no one stride along it"
+                )
         for axis in view.axes:
             if axis.kind is Kind.MERGED and not (axis.root and self._walks(axis)):
                 raise self.refusal(

@@ -203,7 +203,7 @@ gather_rows = rules.define(
     compute=_gather,
     whole_blocks=True,
     cost=_gather_rows_cost,
-    cpp="scalar::gather_rows({0}, {address}, {1}, {2});",
+    cpp="scalar::gather_rows({0}, {address}, {1}, {2}, {place});",
     check=_check_gather,
     check_valid=_check_gathered_rows,
 )
@@ -216,7 +216,7 @@ gather_elements = rules.define(
     pipe="S",
     compute=_gather,
     cost=_gather_elements_cost,
-    cpp="scalar::gather_elements({0}, {1}, {2});",
+    cpp="scalar::gather_elements({0}, {1}, {2}, {place});",
     check=_check_gather,
     check_valid=_check_gathered_elements,
 )

@@ -290,7 +290,10 @@ class Tensor(Traced):
 
     def _unknown(self) -> tp.Error:
         if self.kind is Kind.NUMBER:
-            hint = "compute sizes in integers alone: `n * 7 // 10`, not `int(n * 0.7)`"
+            hint = (
+                "a size cannot come from a float, an array, a run-time exponent or a counter "
+                "that grows unevenly; use `n * 7 // 10`, a formula of the index, or `range`"
+            )
             return tp.Error("this number is computed on the NPU, but is needed before", hint=hint)
         return tp.Error(
             f"the values of this {self} are known only at run time, but are needed here",

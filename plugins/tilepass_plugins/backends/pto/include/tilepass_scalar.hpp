@@ -137,9 +137,9 @@ template <class T> TILEPASS_FUNCTION Box<T> box(__gm__ T* data, Axis chosen, Axi
 }
 
 // An index is always tested: it is data, so no compiler can prove it in range.
-template <class T> TILEPASS_FUNCTION __gm__ T* find(const Box<T>& table, int64_t index, int64_t row) {
+template <class T> TILEPASS_FUNCTION __gm__ T* find(const Box<T>& table, int64_t index, int64_t row, const char* place) {
   if (index < -table.chosen.size || index >= table.chosen.size)
-    TILEPASS_FAIL("index %lld is out of range for an axis of size %lld", (long long)index, (long long)table.chosen.size);
+    TILEPASS_FAIL("%sindex %lld is out of range for an axis of size %lld", place, (long long)index, (long long)table.chosen.size);
   __gm__ T* start = table.data + (index < 0 ? index + table.chosen.size : index) * table.chosen.stride;
   for (int axis = 2; axis >= 0; --axis) {
     const Axis middle = table.middle[axis];
@@ -148,23 +148,24 @@ template <class T> TILEPASS_FUNCTION __gm__ T* find(const Box<T>& table, int64_t
   return start;
 }
 
-template <class To, class T, class Indices> TILEPASS_FUNCTION void gather_elements(To& to, const Box<T>& table, Indices& indices) {
+template <class To, class T, class Indices>
+TILEPASS_FUNCTION void gather_elements(To& to, const Box<T>& table, Indices& indices, const char* place) {
   const int64_t step = table.last.size == 1 ? 0 : table.last.stride;
   for (int row = 0; row < int(to.GetValidRow()); ++row)
     for (int col = 0; col < int(to.GetValidCol()); ++col)
-      to.SetValue(position(to, row, col), find(table, get(indices, row, col), row)[col * step]);
+      to.SetValue(position(to, row, col), find(table, get(indices, row, col), row, place)[col * step]);
 }
 
 // One load for each row of the tile `to`, which lies at `address`.
 template <class To, class T, class Indices>
-TILEPASS_FUNCTION void gather_rows(To& to, int64_t address, const Box<T>& table, Indices& indices) {
+TILEPASS_FUNCTION void gather_rows(To& to, int64_t address, const Box<T>& table, Indices& indices, const char* place) {
   // The indices are ready for MTE2, which runs the loads. The scalar unit must see them too.
   set_flag(PIPE_MTE2, PIPE_S, EVENT_ID0);
   wait_flag(PIPE_MTE2, PIPE_S, EVENT_ID0);
   for (int row = 0; row < int(to.GetValidRow()); ++row) {
     Vec<T, 1, To::Cols, 1, DYNAMIC> line(to.GetValidCol());
     TASSIGN(line, address + row * To::Cols * int64_t(sizeof(T)));
-    auto source = window(find(table, get(indices, row, 0), row), 1, table.last.size, table.last.size);
+    auto source = window(find(table, get(indices, row, 0), row, place), 1, table.last.size, table.last.size);
     TLOAD(line, source);
   }
 }

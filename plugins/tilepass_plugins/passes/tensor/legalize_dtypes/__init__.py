@@ -55,7 +55,7 @@ def _refuse_bf16(module: tp.Module, target: tp.Target) -> None:
 
 class _Legalizer:
     def __init__(self, context: tp.Context) -> None:
-        self.target, self.ranges = context.target, Ranges()
+        self.context, self.target, self.ranges = context, context.target, Ranges()
         self.bools, self.arithmetic = Bools(self.target), Arithmetic(context, self.ranges)
 
     def replacement(
@@ -78,7 +78,7 @@ class _Legalizer:
         if definition is tensor.cast:
             return legal_cast(op, Term(builder, op.operands[0]), self.target, self.ranges)
         if definition is tensor.matmul:
-            return legal_matmul(op, terms_of(op, builder), self.target, self.ranges, facts)
+            return legal_matmul(op, terms_of(op, builder), self.context, self.ranges, facts)
         if definition in _REDUCTIONS:
             x = Term(builder, op.operands[0])
             return legal_reduction(op, x, self.target, self.ranges, facts)

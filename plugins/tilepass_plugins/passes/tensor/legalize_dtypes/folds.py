@@ -48,10 +48,16 @@ def _most(count: sym.Size, facts: sym.Facts) -> float:
 
 
 def legal_matmul(
-    op: tp.Operation, operands: list[Term], target: tp.Target, ranges: Ranges, facts: sym.Facts
+    op: tp.Operation, operands: list[Term], context: tp.Context, ranges: Ranges, facts: sym.Facts
 ) -> Term | None:
-    (a, b, *bias), dtype = operands, op.result.dtype
+    (a, b, *bias), dtype, target = operands, op.result.dtype, context.target
     if not (types := _cube_types(op, target, ranges, facts)):
+        if target.cores.cube:
+            kinds = ", ".join(f"{factor} into {total}" for factor, total in target.matmul.items())
+            message = (
+                f"{a.dtype} into {dtype} runs on the vector cores: the cube multiplies {kinds}"
+            )
+            context.remark(message, op.location, warn=dtype.is_float)
         return _on_vector_cores(op, a, b, bias)
     factor, total = types
     stored = dtype if total is F32 and dtype.is_float else total  # The cube's store narrows floats.
